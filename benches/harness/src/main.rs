@@ -1,0 +1,3 @@
+//! Runs Koel beside its peers.
+
+fn main() {}
