@@ -1,0 +1,188 @@
+//! Cuts bytes into lines of text, and says where they are not text.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow};
+use memchr::{memchr, memchr_iter, memrchr};
+
+/// The longest line, in bytes.
+pub(super) const MAX_LINE: usize = 64 << 20;
+/// The most lines that one `take` gives.
+pub(super) const MAX_TAKE: usize = 32;
+/// How much is read at once. It fits the second-level cache beside the rest of the work.
+const BLOCK: usize = 64 << 10;
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// Bytes of one input that have been read and not yet taken.
+pub(super) struct LineBuffer {
+    name: Arc<Path>,
+    bytes: Vec<u8>,
+    /// The part of `bytes` that is not taken. Up to `whole`, it is whole lines.
+    unread: Range<usize>,
+    whole: usize,
+    /// Where in the input the unread bytes start, and on which line if that is known.
+    offset: u64,
+    line: Option<u64>,
+}
+
+impl LineBuffer {
+    /// An empty buffer for the input called `name`, whose next line starts at `offset`.
+    pub fn new(name: Arc<Path>, offset: u64) -> Self {
+        Self {
+            name,
+            bytes: Vec::new(),
+            unread: 0..0,
+            whole: 0,
+            offset,
+            line: (offset == 0).then_some(1),
+        }
+    }
+
+    pub fn name(&self) -> &Arc<Path> {
+        &self.name
+    }
+
+    /// Where the next line starts.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn has_line(&self) -> bool {
+        self.whole > self.unread.start
+    }
+
+    /// Reads once, and returns the new bytes. There are none at the end of the input.
+    /// All whole lines must have been taken.
+    pub fn fill(&mut self, input: &mut impl Read) -> Result<&[u8]> {
+        // A byte-order mark and a carriage return do not count towards the limit.
+        if self.unread.len() > MAX_LINE + 4 {
+            return Err(self.too_long(0));
+        }
+        if self.unread.start > 0 {
+            self.bytes.copy_within(self.unread.clone(), 0);
+            (self.unread, self.whole) = (0..self.unread.len(), 0);
+        }
+        let start = self.unread.end;
+        self.bytes.resize(start + BLOCK, 0);
+        self.unread.end += loop {
+            match input.read(&mut self.bytes[start..]) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                read => break read.with_context(|| cannot_read(&self.name))?,
+            }
+        };
+        let new = &self.bytes[start..self.unread.end];
+        self.whole = memrchr(b'\n', new).map_or(self.whole, |last| start + last + 1);
+        Ok(new)
+    }
+
+    /// Makes a line of what follows the last newline, because no more will come.
+    pub fn end(&mut self) {
+        self.whole = self.unread.end;
+    }
+
+    /// Frees the memory of a buffer that may not be used for a while.
+    pub fn shrink(&mut self) {
+        self.bytes.truncate(self.unread.end);
+        self.bytes.shrink_to_fit();
+    }
+
+    /// Moves the whole lines to a buffer of their own.
+    pub fn split_off_lines(&mut self) -> Self {
+        let bytes = self.bytes[self.unread.start..self.whole].to_vec();
+        let (length, count) = (bytes.len(), memchr_iter(b'\n', &bytes).count());
+        let lines =
+            Self { name: self.name.clone(), bytes, unread: 0..length, whole: length, ..*self };
+        self.advance(length, count);
+        lines
+    }
+
+    /// Passes up to `most` lines that start before offset `before` to `emit`, without their line
+    /// endings, and returns how many.
+    #[inline]
+    pub fn take(&mut self, most: usize, before: u64, mut emit: impl FnMut(&str)) -> Result<usize> {
+        let bytes = &self.bytes[self.unread.start..self.whole];
+        let starts_before = usize::try_from(before.saturating_sub(self.offset))
+            .map_or(bytes.len(), |room| room.min(bytes.len()));
+        let mut newlines = memchr_iter(b'\n', bytes);
+        let mut ends = [0; MAX_TAKE];
+        let (mut count, mut length) = (0, 0);
+        while count < most.min(MAX_TAKE) && length < starts_before {
+            length = newlines.next().map_or(bytes.len(), |newline| newline + 1);
+            ends[count] = length;
+            count += 1;
+        }
+        let text = self.check(&bytes[..length])?;
+        let mut start = if self.offset == 0 && text.starts_with(BYTE_ORDER_MARK) {
+            BYTE_ORDER_MARK.len_utf8()
+        } else {
+            0
+        };
+        // A file that holds only a byte-order mark has no line.
+        let lines = if start == length { 0 } else { count };
+        for &end in &ends[..lines] {
+            let line = &text[start..end];
+            let line = line.strip_suffix('\n').unwrap_or(line);
+            let line = line.strip_suffix('\r').unwrap_or(line);
+            if line.len() > MAX_LINE {
+                return Err(self.too_long(start));
+            }
+            emit(line);
+            start = end;
+        }
+        self.advance(length, count);
+        Ok(count)
+    }
+
+    fn advance(&mut self, bytes: usize, lines: usize) {
+        self.unread.start += bytes;
+        self.offset += bytes as u64;
+        self.line = self.line.map(|line| line + lines as u64);
+    }
+
+    /// The first unread `bytes` as text.
+    fn check<'a>(&self, bytes: &'a [u8]) -> Result<&'a str> {
+        let advice = "convert the file to UTF-8";
+        let text = simdutf8::compat::from_utf8(bytes).map_err(|error| {
+            let at = error.valid_up_to();
+            self.error_at(at, &format!("byte {:#04x} is not UTF-8 text; {advice}", bytes[at]))
+        })?;
+        match memchr(0, bytes) {
+            Some(at) => {
+                Err(self
+                    .error_at(at, &format!("a zero byte is not text; if this is UTF-16, {advice}")))
+            }
+            None => Ok(text),
+        }
+    }
+
+    fn too_long(&self, at: usize) -> Error {
+        self.error_at(at, &format!("the line is longer than the limit of {} MiB", MAX_LINE >> 20))
+    }
+
+    /// An error about the unread byte number `at`.
+    #[cold]
+    fn error_at(&self, at: usize, cause: &str) -> Error {
+        let within = memchr_iter(b'\n', &self.bytes[self.unread.start..][..at]).count() as u64;
+        let line = self.line.or_else(|| line_at(&self.name, self.offset).ok());
+        let line = line.map(|line| format!("line {}, ", line + within)).unwrap_or_default();
+        anyhow!("{}, {line}byte offset {}: {cause}", self.name.display(), self.offset + at as u64)
+    }
+}
+
+/// The number of the line at `offset`, for an executor that began in the middle of the file.
+fn line_at(path: &Path, offset: u64) -> io::Result<u64> {
+    let mut before = BufReader::with_capacity(BLOCK, File::open(path)?.take(offset));
+    let mut line = 1;
+    while before.skip_until(b'\n')? > 0 {
+        line += 1;
+    }
+    Ok(line)
+}
+
+pub(super) fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}

@@ -1,0 +1,118 @@
+//! Reads standard input and other pipes on threads of their own, and shares the lines among executors.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Waker;
+use std::thread;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
+use koel_engine::Next;
+
+use super::buffer::{LineBuffer, cannot_read};
+use super::listing::STDIN;
+use super::{Reader, Supply};
+
+/// How many blocks of lines may wait for an executor.
+const WAITING_BLOCKS: usize = 8;
+
+/// The executors that found no block, and want to hear of the next.
+#[derive(Clone, Default)]
+struct Hungry(Arc<Mutex<Vec<Waker>>>);
+
+impl Hungry {
+    fn add(&self, waker: &Waker) {
+        let mut wakers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if !wakers.iter().any(|other| other.data() == waker.data()) {
+            wakers.push(waker.clone());
+        }
+    }
+
+    fn wake(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..).for_each(Waker::wake);
+    }
+}
+
+/// The blocks of whole lines from all the pipes.
+#[derive(Clone)]
+pub(super) struct Feed {
+    blocks: Receiver<Result<LineBuffer>>,
+    hungry: Hungry,
+}
+
+impl Feed {
+    /// Starts to read. A thread ends with its pipe, or at its first read after the run has ended.
+    pub fn start(paths: Vec<PathBuf>) -> Result<Self> {
+        let (sender, blocks) = bounded(WAITING_BLOCKS);
+        let hungry = Hungry::default();
+        for path in paths {
+            let (sender, hungry) = (sender.clone(), hungry.clone());
+            thread::Builder::new().name("koel-pipe".into()).spawn(move || {
+                if let Err(error) = pump(&path, &sender, &hungry) {
+                    // If nobody listens, the run has ended anyway.
+                    let _ = sender.send(Err(error));
+                }
+                drop(sender);
+                hungry.wake();
+            })?;
+        }
+        Ok(Self { blocks, hungry })
+    }
+}
+
+fn pump(path: &Path, blocks: &Sender<Result<LineBuffer>>, hungry: &Hungry) -> Result<()> {
+    let (name, mut input): (&Path, Box<dyn Read>) = if path == Path::new(STDIN) {
+        (Path::new("standard input"), Box::new(io::stdin().lock()))
+    } else {
+        (path, Box::new(File::open(path).with_context(|| cannot_read(path))?))
+    };
+    let mut buffer = LineBuffer::new(name.into(), 0);
+    loop {
+        let ended = buffer.fill(&mut input)?.is_empty();
+        if ended {
+            buffer.end();
+        }
+        if buffer.has_line() {
+            if blocks.send(Ok(buffer.split_off_lines())).is_err() {
+                return Ok(());
+            }
+            hungry.wake();
+        }
+        if ended {
+            return Ok(());
+        }
+    }
+}
+
+/// One executor's end of the feed.
+pub(super) struct Pipes {
+    feed: Feed,
+    waker: Waker,
+    block: Option<LineBuffer>,
+}
+
+impl Pipes {
+    pub fn new(feed: Feed, waker: Waker) -> Self {
+        Self { feed, waker, block: None }
+    }
+}
+
+impl Reader for Pipes {
+    fn supply(&mut self) -> Result<Supply<'_>> {
+        let block = match self.block.take().filter(LineBuffer::has_line) {
+            Some(block) => block,
+            None => {
+                // Before looking, so that a block which comes just after still wakes us.
+                self.feed.hungry.add(&self.waker);
+                match self.feed.blocks.try_recv() {
+                    Ok(block) => block?,
+                    Err(TryRecvError::Empty) => return Ok(Supply::None(Next::Idle)),
+                    Err(TryRecvError::Disconnected) => return Ok(Supply::None(Next::Done)),
+                }
+            }
+        };
+        Ok(Supply::Lines { buffer: self.block.insert(block), before: u64::MAX })
+    }
+}

@@ -1,0 +1,79 @@
+//! The sink for standard output.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use koel_engine::{Bolt, Context, Tuple};
+use koel_runner::write_stdout;
+
+use super::{BUFFER, Format, SortedStdout};
+
+/// Prints a line for each tuple, within 100 ms. Lines from several executors do not mix.
+///
+/// When the reader leaves, as `head` does, [`Topology::run`](crate::Topology::run) ends quietly.
+pub struct Stdout<T: ?Sized> {
+    format: Format<T>,
+    text: String,
+}
+
+impl<T: ?Sized> Stdout<T> {
+    /// Prints each tuple with [`Display`].
+    pub fn display() -> Self
+    where
+        T: Display,
+    {
+        Self { format: Format::display(), text: String::new() }
+    }
+
+    /// Prints what `format` appends for each tuple, and a newline.
+    pub fn new(format: impl Fn(&T, &mut String) -> fmt::Result + Send + Sync + 'static) -> Self {
+        Self { format: Format(Arc::new(format)), text: String::new() }
+    }
+
+    /// Holds all lines in memory until the run ends, and prints them in order of `key`, and then
+    /// of their text. The sink must have one executor: put [`global`](crate::Stream::global) before it.
+    pub fn sorted_by_key<K: Ord>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+    ) -> SortedStdout<T, K> {
+        SortedStdout::new(self.format, Arc::new(key))
+    }
+}
+
+impl<T: ?Sized> Clone for Stdout<T> {
+    fn clone(&self) -> Self {
+        Self { format: self.format.clone(), text: String::new() }
+    }
+}
+
+impl<T: Tuple + ?Sized> Bolt for Stdout<T> {
+    type Input = T;
+    type Outputs = ();
+
+    /// A full pipe blocks its writer.
+    const BLOCKING: bool = true;
+
+    fn open(&mut self, context: &mut Context) -> Result<()> {
+        context.tick_every(Duration::from_millis(100));
+        Ok(())
+    }
+
+    fn execute(&mut self, tuple: &T, out: &mut ()) -> Result<()> {
+        self.format.append(tuple, &mut self.text)?;
+        if self.text.len() >= BUFFER { self.idle(out) } else { Ok(()) }
+    }
+
+    fn tick(&mut self, out: &mut ()) -> Result<()> {
+        self.idle(out)
+    }
+
+    fn idle(&mut self, (): &mut ()) -> Result<()> {
+        if !self.text.is_empty() {
+            write_stdout(self.text.as_bytes())?;
+            self.text.clear();
+        }
+        Ok(())
+    }
+}

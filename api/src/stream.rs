@@ -1,0 +1,136 @@
+//! A typed stream, and how bolts are attached to it.
+
+use anyhow::Result;
+use koel_engine::{Bolt, Component, ComponentId, Context, Grouping, Intake, Port, Tuple};
+
+use crate::topology::Graph;
+use crate::wiring::{Streams, StreamsOf, Wiring};
+
+/// One output that feeds a stream.
+pub(crate) struct Source<T: ?Sized> {
+    pub port: Port,
+    pub grouping: Grouping<T>,
+}
+
+/// Tuples of type `T` on their way to the next bolt.
+///
+/// A stream may feed any number of bolts, and each gets every tuple. With no grouping, a bolt
+/// has the parallelism of its input and is fused to it: emitting a tuple is then a function call.
+pub struct Stream<T: ?Sized> {
+    pub(crate) graph: Graph,
+    pub(crate) sources: Vec<Source<T>>,
+    /// The component that settings apply to. A regrouped or merged stream has none.
+    pub(crate) producer: Option<ComponentId>,
+}
+
+/// A bolt with no outputs.
+pub struct Sink {
+    pub(crate) graph: Graph,
+    pub(crate) component: ComponentId,
+}
+
+/// The settings that a stream and a sink both offer, through their `set`.
+macro_rules! settings {
+    () => {
+        /// Sets how many executors the component just added has, from 1 to [`MAX_PARALLELISM`](crate::MAX_PARALLELISM).
+        pub fn parallelism(self, executors: usize) -> Self {
+            self.set("parallelism", |component| component.parallelism = Some(executors))
+        }
+
+        /// Gives each executor of the component just added a thread of its own, so that it may block.
+        pub fn blocking(self) -> Self {
+            self.set("blocking", |component| component.blocking = true)
+        }
+
+        /// Keeps the bolt just added from being fused to its input, so that both can run at once.
+        pub fn unfused(self) -> Self {
+            self.set("unfused", |component| component.fusable = false)
+        }
+    };
+}
+
+impl Sink {
+    settings!();
+
+    fn set(self, _setting: &str, set: impl FnOnce(&mut Component)) -> Self {
+        self.graph.edit(|plan| set(plan.component(self.component)));
+        self
+    }
+}
+
+impl<T: Tuple + ?Sized> Stream<T> {
+    /// Adds a bolt, of which each executor gets a clone. Returns a stream for each of its outputs.
+    pub fn apply<B: Bolt<Input = T, Outputs: Streams> + Clone + Send>(
+        &self,
+        name: &str,
+        bolt: B,
+    ) -> StreamsOf<B::Outputs> {
+        self.connect(name, bolt).outputs()
+    }
+
+    /// Adds a bolt that `make` builds for each executor, on that executor's thread.
+    pub fn apply_with<B: Bolt<Input = T, Outputs: Streams>>(
+        &self,
+        name: &str,
+        make: impl FnMut(&mut Context) -> Result<B> + Send + 'static,
+    ) -> StreamsOf<B::Outputs> {
+        self.connect_with(name, make).outputs()
+    }
+
+    /// Adds a bolt with no outputs, of which each executor gets a clone.
+    pub fn sink<B: Bolt<Input = T, Outputs = ()> + Clone + Send>(
+        &self,
+        name: &str,
+        sink: B,
+    ) -> Sink {
+        self.apply(name, sink)
+    }
+
+    /// Like [`apply`](Self::apply), for a bolt that takes further inputs.
+    pub fn connect<B: Bolt<Input = T> + Clone + Send>(&self, name: &str, bolt: B) -> Wiring<B> {
+        self.connect_with(name, move |_| Ok(bolt.clone()))
+    }
+
+    /// Like [`apply_with`](Self::apply_with), for a bolt that takes further inputs.
+    pub fn connect_with<B: Bolt<Input = T>>(
+        &self,
+        name: &str,
+        make: impl FnMut(&mut Context) -> Result<B> + Send + 'static,
+    ) -> Wiring<B> {
+        let bolt = self.graph.add(Component::bolt(name, make));
+        self.feed(&self.graph, bolt, &Intake::main::<B>());
+        Wiring::new(self.graph.clone(), bolt)
+    }
+
+    /// The tuples of both streams. Each keeps its grouping, unless the result is grouped again.
+    pub fn merge(&self, other: &Self) -> Self {
+        let others = other.sources.iter().filter(|_| self.graph.admits(&other.graph));
+        self.of(self
+            .sources
+            .iter()
+            .chain(others)
+            .map(|source| Source { port: source.port, grouping: source.grouping.clone() }))
+    }
+
+    settings!();
+
+    fn set(self, setting: &str, set: impl FnOnce(&mut Component)) -> Self {
+        match self.producer {
+            Some(producer) => self.graph.edit(|plan| set(plan.component(producer))),
+            None => self.graph.refuse(format!("`.{setting}()` follows a grouping or a merge: put it right after the spout or bolt that it is for")),
+        }
+        self
+    }
+
+    /// A stream of the same topology, from other sources.
+    pub(crate) fn of(&self, sources: impl Iterator<Item = Source<T>>) -> Self {
+        Self { graph: self.graph.clone(), sources: sources.collect(), producer: None }
+    }
+
+    /// Makes this stream an input of `bolt`, a component of `graph`.
+    pub(crate) fn feed(&self, graph: &Graph, bolt: ComponentId, intake: &Intake<T>) {
+        for source in self.sources.iter().filter(|_| graph.admits(&self.graph)) {
+            graph.edit(|plan| plan.connect(source.port, &source.grouping, bolt, intake));
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! How tuples are packed for an edge, and read back.
+
+use std::borrow::Borrow;
+use std::{io, mem};
+
+use bincode::enc::write::SizeWriter;
+
+use crate::executor::Pace;
+use crate::key::Short;
+pub(crate) use crate::raw::Texts;
+use crate::tuple::{Data, Tuple};
+
+/// A reusable buffer of tuples.
+pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
+    /// Appends a copy of `tuple`, and returns about how many bytes it holds.
+    fn push(&mut self, tuple: &T) -> usize;
+
+    /// Like `push`, but may keep `tuple` itself.
+    #[inline(always)]
+    fn push_owned(&mut self, tuple: T::Owned) -> usize {
+        self.push(tuple.borrow())
+    }
+
+    /// The tuple at `index`, which must be below `len`.
+    fn get(&self, index: usize) -> &T;
+
+    /// The number of tuples.
+    fn len(&self) -> usize;
+
+    /// Removes the tuples and keeps the memory.
+    fn clear(&mut self);
+}
+
+/// A batch of sized tuples, kept as they are.
+pub struct Values<T>(Vec<T>);
+
+impl<T> Default for Values<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Data> Batch<T> for Values<T> {
+    #[inline(always)]
+    fn push(&mut self, tuple: &T) -> usize {
+        self.push_owned(tuple.clone())
+    }
+
+    #[inline(always)]
+    fn push_owned(&mut self, tuple: T) -> usize {
+        let bytes = weigh(&tuple);
+        self.0.push(tuple);
+        bytes
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> &T {
+        &self.0[index]
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// About how many bytes `value` holds. Its encoded size stands in for what it has on the heap.
+#[inline(always)]
+fn weigh<T: Data>(value: &T) -> usize {
+    if !mem::needs_drop::<T>() {
+        return size_of::<T>();
+    }
+    let mut size = SizeWriter::default();
+    let encoded =
+        match bincode::serde::encode_into_writer(value, &mut size, bincode::config::legacy()) {
+            Ok(()) => size.bytes_written,
+            Err(_) => weigh_self_describing(value),
+        };
+    encoded.max(size_of::<T>())
+}
+
+/// Weighs the shapes that bincode refuses, such as `#[serde(flatten)]`.
+#[cold]
+fn weigh_self_describing<T: Data>(value: &T) -> usize {
+    struct Tally(usize);
+
+    impl io::Write for Tally {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut tally = Tally(0);
+    // A value that refuses to be encoded weighs as much as it wrote before refusing.
+    let _ = rmp_serde::encode::write(&mut tally, value);
+    tally.0
+}
+
+/// A batch of byte strings, in 16-byte cells so that a short one is copied without `memcpy`.
+///
+/// A cell holds up to 15 bytes and then their number, or a range of `long` and then `LONG`.
+#[derive(Default)]
+pub struct Bytes {
+    cells: Vec<[u8; 16]>,
+    long: Vec<u8>,
+}
+
+const LONG: u8 = 0xff;
+
+impl Bytes {
+    #[inline(never)]
+    fn push_long(&mut self, tuple: &[u8]) -> usize {
+        let start = self.long.len() as u64;
+        self.cells.push(Short::new([start, tuple.len() as u64], LONG).to_bytes());
+        self.long.extend_from_slice(tuple);
+        size_of::<Short>() + tuple.len()
+    }
+}
+
+impl Batch<[u8]> for Bytes {
+    #[inline(always)]
+    fn push(&mut self, tuple: &[u8]) -> usize {
+        if tuple.len() > Short::CAPACITY {
+            return self.push_long(tuple);
+        }
+        self.cells.push(Short::pack(tuple, tuple.len() as u8).to_bytes());
+        size_of::<Short>()
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> &[u8] {
+        let cell = &self.cells[index];
+        let length = usize::from(cell[Short::CAPACITY]);
+        if length <= Short::CAPACITY {
+            return &cell[..length];
+        }
+        let [start, length] = Short::from_bytes(*cell).payload();
+        &self.long[start as usize..][..length as usize]
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    fn clear(&mut self) {
+        self.cells.clear();
+        self.long.clear();
+    }
+}
+
+/// A batch with, on a keyed edge, the hash of each tuple's key.
+pub(crate) struct Parcel<T: Tuple + ?Sized> {
+    pub tuples: T::Batch,
+    pub hashes: Vec<u32>,
+}
+
+impl<T: Tuple + ?Sized> Default for Parcel<T> {
+    fn default() -> Self {
+        Self { tuples: T::Batch::default(), hashes: Vec::new() }
+    }
+}
+
+/// The unread tuples of a batch.
+///
+/// The iterator ends early when the executor has to pause. What is left comes in a later call.
+pub struct Tuples<'a, T: Tuple + ?Sized> {
+    batch: &'a T::Batch,
+    hashes: &'a [u32],
+    position: usize,
+    end: usize,
+    pace: &'a Pace,
+}
+
+impl<'a, T: Tuple + ?Sized> Tuples<'a, T> {
+    #[inline(always)]
+    pub(crate) fn new(parcel: &'a Parcel<T>, position: usize, pace: &'a Pace) -> Self {
+        let Parcel { tuples: batch, hashes } = parcel;
+        Self { batch, hashes, position, end: batch.len(), pace }
+    }
+
+    /// The index of the next tuple.
+    #[inline(always)]
+    pub(crate) fn reached(&self) -> usize {
+        self.position
+    }
+
+    /// The key hashes of the whole batch.
+    #[inline(always)]
+    pub(crate) fn hashes(&self) -> &'a [u32] {
+        self.hashes
+    }
+}
+
+impl<'a, T: Tuple + ?Sized> Iterator for Tuples<'a, T> {
+    type Item = &'a T;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a T> {
+        if self.position >= self.end || self.pace.is_paused() {
+            return None;
+        }
+        let tuple = self.batch.get(self.position);
+        self.position += 1;
+        Some(tuple)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use serde::{Deserialize, Serialize};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn texts_read_back_like_a_vector(texts in prop::collection::vec(".{0,20}", 0..40)) {
+            let mut batch = Texts::default();
+            batch.push("left over from the last use");
+            batch.clear();
+            for text in &texts {
+                batch.push(text);
+            }
+            let read: Vec<_> = (0..batch.len()).map(|index| batch.get(index)).collect();
+            prop_assert_eq!(read, texts.iter().collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn weight_includes_the_heap() {
+        #[derive(Clone, Serialize, Deserialize)]
+        struct Flattened {
+            #[serde(flatten)]
+            fields: BTreeMap<String, String>,
+        }
+
+        let large = "x".repeat(100_000);
+        assert_eq!(weigh(&(1_u64, 2_u64)), 16);
+        assert_eq!(weigh(&vec![large.clone()]), 100_016);
+        assert!(weigh(&Flattened { fields: [("a".into(), large)].into() }) > 100_000);
+    }
+}

@@ -1,0 +1,77 @@
+//! What a spout or bolt learns about its executor, and asks of it, when it opens.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Waker;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::metrics::{Counter, Metrics};
+
+/// What the executors of one component share, one value of each type.
+pub(crate) type Shared = Arc<Mutex<Vec<Box<dyn Any + Send>>>>;
+
+/// One executor's place in the topology.
+pub struct Context {
+    pub(crate) name: Arc<str>,
+    pub(crate) index: usize,
+    pub(crate) parallelism: usize,
+    pub(crate) seed: u64,
+    pub(crate) waker: Waker,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) shared: Shared,
+    pub(crate) tick: Option<Duration>,
+}
+
+impl Context {
+    /// The component's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Which of the component's executors this is, from zero.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many executors the component has.
+    pub fn parallelism(&self) -> usize {
+        self.parallelism
+    }
+
+    /// Asks for `tick` to be called about every `period`, which is at least a millisecond.
+    /// Ticks that fall due under back-pressure are merged into one.
+    pub fn tick_every(&mut self, period: Duration) {
+        self.tick = Some(period.max(Duration::from_millis(1)));
+    }
+
+    /// Wakes this executor, from any thread, to call an idle spout's `next` or a bolt's `poll`.
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// A clone of the one `T` that this component's executors in this process share, such as a
+    /// connection pool. The first executor to ask makes it.
+    pub fn shared<T: Clone + Send + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut values = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(value) = values.iter().find_map(|value| value.downcast_ref::<T>()) {
+            return Ok(value.clone());
+        }
+        let value = make()?;
+        values.push(Box::new(value.clone()));
+        Ok(value)
+    }
+
+    /// The topology's counter of this name.
+    pub fn counter(&self, name: &str) -> Counter {
+        self.metrics.counter(name)
+    }
+
+    /// Declares that this executor has `bytes` of input to read, for the progress bar. The spout
+    /// adds to the returned counter as it reads them.
+    pub fn track_input(&self, bytes: u64) -> Counter {
+        self.metrics.input_total.add(bytes);
+        self.metrics.input_read.clone()
+    }
+}

@@ -1,0 +1,153 @@
+//! The receiving end of all the links into one executor.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::credit::{MAX_IN_FLIGHT, Meter, Window};
+use super::link::{AnyParcel, Link, Message, Refund, post};
+use crate::component::Ending;
+use crate::executor::Bell;
+
+/// What the inbox knows of one sender.
+struct Origin {
+    input: usize,
+    window: Window,
+    refunds: Sender<Refund>,
+    waiting: Arc<AtomicBool>,
+    bell: Arc<Bell>,
+}
+
+/// A batch that the executor is working on.
+pub(crate) struct Delivery {
+    /// Which of the bolt's inputs it came in on.
+    pub input: usize,
+    /// How many of its tuples are done.
+    pub position: usize,
+    parcel: AnyParcel,
+    tuples: usize,
+    link: usize,
+    charge: usize,
+    begun: Instant,
+}
+
+impl Delivery {
+    pub fn parcel(&self) -> &dyn Any {
+        &*self.parcel
+    }
+}
+
+pub(crate) struct Inbox {
+    messages: Receiver<(usize, Message)>,
+    origins: Vec<Origin>,
+    meters: Vec<Meter>,
+    current: Option<Delivery>,
+    open_links: usize,
+    ending: Ending,
+}
+
+impl Inbox {
+    /// The batch to work on, if there is one.
+    pub fn current(&mut self) -> Option<&mut Delivery> {
+        while self.current.is_none() {
+            match self.messages.try_recv().ok()? {
+                (link, Message::Batch { parcel, tuples, charge }) => {
+                    let input = self.origins[link].input;
+                    let begun = Instant::now();
+                    self.current =
+                        Some(Delivery { input, position: 0, parcel, tuples, link, charge, begun });
+                }
+                (_, Message::End(ending)) => {
+                    self.open_links -= 1;
+                    self.ending = self.ending.max(ending);
+                }
+            }
+        }
+        self.current.as_mut()
+    }
+
+    /// Refunds the current batch if all its tuples are done.
+    pub fn refund_if_done(&mut self) {
+        let Some(done) = self.current.take_if(|current| current.position == current.tuples) else {
+            return;
+        };
+        // The time includes pauses, so that the queue in front of a held-up bolt is short too.
+        let meter = &mut self.meters[done.input];
+        meter.record(done.tuples, done.begun.elapsed());
+        let origin = &self.origins[done.link];
+        let price = meter.price(origin.window, self.origins.len());
+        // The sender drops the tuples, because memory is freed fastest by the thread that
+        // allocated it. A buffer that a huge tuple has stretched is not kept.
+        let parcel = (done.charge <= origin.window.bytes()).then_some(done.parcel);
+        post(&origin.refunds, Refund { charge: done.charge, price, parcel });
+        if origin.waiting.swap(false, Ordering::AcqRel) {
+            origin.bell.ring();
+        }
+    }
+
+    /// How the input ended, once every sender has ended it. One that stopped outweighs the rest.
+    pub fn ending(&self) -> Option<Ending> {
+        (self.open_links == 0).then_some(self.ending)
+    }
+}
+
+/// Makes the links into an inbox.
+pub(crate) struct InboxBuilder {
+    inbox: Inbox,
+    sender: Sender<(usize, Message)>,
+    bell: Arc<Bell>,
+}
+
+impl InboxBuilder {
+    /// An inbox for the executor that `bell` wakes, with room for `links` senders.
+    pub fn new(bell: Arc<Bell>, inputs: usize, links: usize) -> Self {
+        let (sender, messages) = bounded(links * (MAX_IN_FLIGHT + 1));
+        let meters = (0..inputs).map(|_| Meter::default()).collect();
+        let origins = Vec::with_capacity(links);
+        let inbox = Inbox {
+            messages,
+            origins,
+            meters,
+            current: None,
+            open_links: links,
+            ending: Ending::Finished,
+        };
+        Self { inbox, sender, bell }
+    }
+
+    /// A link for the executor that `sender` wakes, on an edge with `width` executors at its wider end.
+    pub fn link(&mut self, input: usize, sender: Arc<Bell>, width: usize, near: bool) -> Link {
+        let window = Window::new(width);
+        let (refund, refunds) = bounded(MAX_IN_FLIGHT);
+        let waiting = Arc::<AtomicBool>::default();
+        let number = self.inbox.origins.len();
+        self.inbox.origins.push(Origin {
+            input,
+            window,
+            refunds: refund,
+            waiting: waiting.clone(),
+            bell: sender,
+        });
+        Link {
+            number,
+            inbox: self.sender.clone(),
+            receiver: self.bell.clone(),
+            refunds,
+            waiting,
+            near,
+            window,
+            price: window.top_price(),
+            in_flight: 0,
+            queue: VecDeque::new(),
+            spares: Vec::new(),
+        }
+    }
+
+    pub fn build(self) -> Inbox {
+        self.inbox
+    }
+}

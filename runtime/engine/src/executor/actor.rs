@@ -1,0 +1,172 @@
+//! The actix actor around an executor: it takes commands by message, and gives the executor turns.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{self, Poll, Wake};
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, ActorFuture, Addr, AsyncContext, Context, Handler, Message};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::task::AtomicWaker;
+use tokio::time::{Sleep, sleep_until};
+
+use super::{Blueprint, Executor, Turn};
+use crate::component::Ending;
+use crate::coordinator::{Coordinator, Event};
+use crate::fault::capture_panics;
+
+/// Asks for a turn, from any thread. Many rings make one turn.
+#[derive(Default)]
+pub(crate) struct Bell {
+    rung: AtomicBool,
+    waker: AtomicWaker,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        if !self.rung.swap(true, Ordering::AcqRel) {
+            self.waker.wake();
+        }
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.ring();
+    }
+}
+
+/// What the coordinator tells an executor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Command {
+    /// Every executor has opened.
+    Start,
+    /// End the spouts' input.
+    End(Ending),
+    /// Every executor has drained, or one has failed.
+    Close(Ending),
+}
+
+impl Message for Command {
+    type Result = ();
+}
+
+pub(crate) struct ExecutorActor {
+    /// Taken when it closes.
+    executor: Option<Executor>,
+    bell: Arc<Bell>,
+    coordinator: Addr<Coordinator>,
+}
+
+impl ExecutorActor {
+    /// Opens the executor on this thread. The future is its actor, and ends when it has closed.
+    pub fn open(blueprint: Blueprint, coordinator: Addr<Coordinator>) -> impl Future<Output = ()> {
+        capture_panics();
+        let context = Context::new();
+        let bell = blueprint.bell.clone();
+        let executor = Executor::open(blueprint);
+        if let Some(fault) = executor.pace.take_fault() {
+            coordinator.do_send(Event::Failed(fault));
+        }
+        coordinator.do_send(Event::Opened(context.address()));
+        context.into_future(Self { executor: Some(executor), bell, coordinator })
+    }
+}
+
+impl Actor for ExecutorActor {
+    type Context = Context<Self>;
+}
+
+impl Drop for ExecutorActor {
+    /// Reports even if the engine itself panicked, so that the run never waits for a dead actor.
+    fn drop(&mut self) {
+        self.coordinator.do_send(if self.executor.is_some() { Event::Lost } else { Event::Closed });
+    }
+}
+
+impl Handler<Command> for ExecutorActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, context: &mut Context<Self>) {
+        let Some(executor) = &mut self.executor else { return };
+        match command {
+            Command::Start => {
+                let now = Instant::now();
+                executor.start(now);
+                context.spawn(Turns { yielding: None, timer: Box::pin(sleep_until(now.into())) });
+            }
+            Command::End(ending) => {
+                executor.end_spout(ending);
+                self.bell.ring();
+            }
+            Command::Close(ending) => {
+                if let Some(fault) =
+                    self.executor.take().and_then(|executor| executor.close(ending))
+                {
+                    self.coordinator.do_send(Event::Failed(fault));
+                }
+                context.stop();
+            }
+        }
+    }
+}
+
+/// Gives the executor one turn each time the actor is polled.
+///
+/// A message to self would not do: a mailbox handles 256 messages before it lets go of the thread.
+struct Turns {
+    yielding: Option<LocalBoxFuture<'static, ()>>,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl ActorFuture<ExecutorActor> for Turns {
+    type Output = ();
+
+    fn poll(
+        mut self: Pin<&mut Self>,
+        actor: &mut ExecutorActor,
+        _: &mut Context<ExecutorActor>,
+        task: &mut task::Context<'_>,
+    ) -> Poll<()> {
+        let Some(executor) = &mut actor.executor else { return Poll::Ready(()) };
+        loop {
+            if let Some(yielding) = &mut self.yielding {
+                task::ready!(yielding.poll_unpin(task));
+                self.yielding = None;
+            }
+            // With no waker in the bell, a ring during the turn costs the ringer no system call.
+            actor.bell.waker.take();
+            actor.bell.rung.swap(false, Ordering::AcqRel);
+            let again = match executor.turn(Instant::now()) {
+                Turn::Again => true,
+                Turn::At(time) => {
+                    self.timer.as_mut().reset(time.into());
+                    self.timer.poll_unpin(task).is_ready()
+                }
+                Turn::Idle => false,
+                Turn::Drained(ending) => {
+                    actor.coordinator.do_send(Event::Drained(ending));
+                    return Poll::Ready(());
+                }
+                Turn::Failed(fault) => {
+                    actor.coordinator.do_send(Event::Failed(fault));
+                    return Poll::Ready(());
+                }
+            };
+            if !again {
+                actor.bell.waker.register(task.waker());
+                if !actor.bell.rung.swap(false, Ordering::AcqRel) {
+                    return Poll::Pending;
+                }
+            }
+            // Unlike waking ourselves, this lets timers, I/O and executors woken from other threads go first.
+            self.yielding = Some(Box::pin(tokio::task::yield_now()));
+        }
+    }
+}

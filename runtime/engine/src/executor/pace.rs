@@ -1,0 +1,109 @@
+//! What the steps of one executor share during a turn: whether to pause, and whether one failed.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::fault::{Fault, Panic};
+
+/// How long an executor works before the others on its thread get their turn.
+pub(super) const TURN: Duration = Duration::from_micros(250);
+
+/// A reason to take no more input in this turn.
+#[derive(Clone, Copy)]
+pub(crate) enum Pause {
+    /// The turn's time is used up.
+    Time = 1,
+    /// A batch waits for credit. The refund rings the bell.
+    Credit = 2,
+    /// A bolt has all the work it can hold. Its waker rings the bell.
+    Held = 4,
+    /// A step has failed. This one lasts.
+    Failed = 8,
+}
+
+pub(crate) struct Pace {
+    reasons: Cell<u8>,
+    deadline: Cell<Instant>,
+    fault: RefCell<Option<Fault>>,
+}
+
+impl Pace {
+    pub fn new() -> Self {
+        Self {
+            reasons: Cell::new(0),
+            deadline: Cell::new(Instant::now()),
+            fault: RefCell::new(None),
+        }
+    }
+
+    pub fn begin_turn(&self, now: Instant) {
+        self.reasons.set(self.reasons.get() & Pause::Failed as u8);
+        self.deadline.set(now + TURN);
+    }
+
+    #[inline(always)]
+    pub fn is_paused(&self) -> bool {
+        self.reasons.get() != 0
+    }
+
+    #[inline(always)]
+    pub fn is_paused_for(&self, reason: Pause) -> bool {
+        self.reasons.get() & reason as u8 != 0
+    }
+
+    pub fn pause(&self, reason: Pause) {
+        self.reasons.set(self.reasons.get() | reason as u8);
+    }
+
+    /// Pauses if the turn's time is used up, and returns the time.
+    pub fn check_clock(&self) -> Instant {
+        let now = Instant::now();
+        if now >= self.deadline.get() {
+            self.pause(Pause::Time);
+        }
+        now
+    }
+
+    pub fn take_fault(&self) -> Option<Fault> {
+        self.fault.take()
+    }
+}
+
+/// One component in one executor: what a failure is blamed on.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub component: Arc<str>,
+    pub executor: usize,
+    pub pace: Rc<Pace>,
+}
+
+impl Site {
+    /// Runs user code, unless the executor has failed.
+    #[inline(always)]
+    pub fn guard<R>(&self, code: impl FnOnce() -> Result<R>) -> Option<R> {
+        if self.pace.is_paused_for(Pause::Failed) { None } else { self.catch(code) }
+    }
+
+    /// Runs user code. An error or a panic fails the executor.
+    #[inline(always)]
+    pub fn catch<R>(&self, code: impl FnOnce() -> Result<R>) -> Option<R> {
+        // After a panic the component's only further call is `close`, which is told of the failure.
+        let outcome = catch_unwind(AssertUnwindSafe(code))
+            .unwrap_or_else(|payload| Err(Panic::caught(payload)));
+        outcome.map_err(|cause| self.fail(cause)).ok()
+    }
+
+    /// Fails the executor. Its first fault is the one reported.
+    #[cold]
+    #[inline(never)]
+    pub fn fail(&self, cause: anyhow::Error) {
+        self.pace.pause(Pause::Failed);
+        let fault = Fault { component: self.component.to_string(), executor: self.executor, cause };
+        self.pace.fault.borrow_mut().get_or_insert(fault);
+    }
+}

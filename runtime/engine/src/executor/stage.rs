@@ -1,0 +1,146 @@
+//! Hides a spout's or bolt's type, so that the executor is written and compiled once.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::pace::{Pace, Site, TURN};
+use crate::component::{Bolt, Ending, Next, Spout};
+use crate::context::Context;
+use crate::output::{Consumer, Outlet, Outputs};
+
+/// A hook with no result.
+pub(crate) enum Hook<'a> {
+    Open(&'a mut Context),
+    Tick,
+    Idle,
+    Finish,
+    Close(Ending),
+}
+
+/// A spout or bolt with its outputs.
+pub(crate) trait Stage: Any {
+    fn call(&mut self, hook: Hook<'_>) -> Result<()>;
+
+    fn outlets(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet));
+
+    /// Carries on a bolt's unfinished work.
+    fn poll(&mut self) -> Result<Poll<()>> {
+        Ok(Poll::Ready(()))
+    }
+
+    /// Takes a turn's worth of tuples from a spout. A bolt has none to give.
+    fn pull(&mut self, _pace: &Pace, _once: bool) -> Result<Next> {
+        Ok(Next::Done)
+    }
+}
+
+/// A new stage and, for a bolt, the `Box<dyn Consumer<Input>>` through which it can be fused.
+pub(crate) struct Built {
+    pub stage: Rc<RefCell<dyn Stage>>,
+    pub joint: Option<Box<dyn Any>>,
+}
+
+pub(crate) struct SpoutStage<S: Spout> {
+    spout: S,
+    outputs: S::Outputs,
+    /// How many calls to make between looks at the clock, which costs as much as a cheap call.
+    stride: u32,
+}
+
+impl<S: Spout> SpoutStage<S> {
+    pub fn build(spout: S, outputs: S::Outputs) -> Built {
+        Built { stage: Rc::new(RefCell::new(Self { spout, outputs, stride: 1 })), joint: None }
+    }
+}
+
+impl<S: Spout> Stage for SpoutStage<S> {
+    fn call(&mut self, hook: Hook<'_>) -> Result<()> {
+        match hook {
+            Hook::Open(context) => self.spout.open(context),
+            Hook::Tick => self.spout.tick(&mut self.outputs),
+            Hook::Idle => Ok(()),
+            Hook::Finish => self.spout.finish(&mut self.outputs),
+            Hook::Close(ending) => self.spout.close(ending),
+        }
+    }
+
+    fn outlets(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+        self.outputs.visit(visit);
+    }
+
+    fn pull(&mut self, pace: &Pace, once: bool) -> Result<Next> {
+        let mut before = Instant::now();
+        while !pace.is_paused() {
+            for _ in 0..self.stride {
+                let next = self.spout.next(&mut self.outputs)?;
+                if next != Next::More || pace.is_paused() || once {
+                    return Ok(next);
+                }
+            }
+            let now = pace.check_clock();
+            self.stride = if now - before < TURN / 8 {
+                (self.stride * 2).min(512)
+            } else {
+                self.stride.div_ceil(4)
+            };
+            before = now;
+        }
+        Ok(Next::More)
+    }
+}
+
+pub(crate) struct BoltStage<B: Bolt> {
+    pub bolt: B,
+    pub outputs: B::Outputs,
+}
+
+impl<B: Bolt> BoltStage<B> {
+    pub fn build(bolt: B, outputs: B::Outputs, site: Site) -> Built {
+        let stage = Rc::new(RefCell::new(Self { bolt, outputs }));
+        let joint: Box<dyn Consumer<B::Input>> = Box::new(Joint { stage: stage.clone(), site });
+        Built { stage, joint: Some(Box::new(joint)) }
+    }
+}
+
+impl<B: Bolt> Stage for BoltStage<B> {
+    fn call(&mut self, hook: Hook<'_>) -> Result<()> {
+        match hook {
+            Hook::Open(context) => self.bolt.open(context),
+            Hook::Tick => self.bolt.tick(&mut self.outputs),
+            Hook::Idle => self.bolt.idle(&mut self.outputs),
+            Hook::Finish => self.bolt.finish(&mut self.outputs),
+            Hook::Close(ending) => self.bolt.close(ending),
+        }
+    }
+
+    fn outlets(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+        self.outputs.visit(visit);
+    }
+
+    fn poll(&mut self) -> Result<Poll<()>> {
+        self.bolt.poll(&mut self.outputs)
+    }
+}
+
+/// A fused joint: emitting calls the next bolt.
+struct Joint<B: Bolt> {
+    stage: Rc<RefCell<BoltStage<B>>>,
+    site: Site,
+}
+
+impl<B: Bolt> Consumer<B::Input> for Joint<B> {
+    fn push(&mut self, tuple: &B::Input) {
+        let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
+        self.site.guard(|| bolt.execute(tuple, outputs));
+    }
+
+    fn push_owned(&mut self, tuple: <B::Input as ToOwned>::Owned) {
+        let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
+        self.site.guard(|| bolt.execute_owned(tuple, outputs));
+    }
+}

@@ -1,0 +1,240 @@
+//! Keys: their canonical bytes, their stable hash, and the key group that the hash picks.
+//!
+//! A key is its MessagePack encoding, so state tables need not know its type, `str` and `String`
+//! are the same key, and the hash is the same in every build.
+
+mod scalar;
+mod short;
+
+use std::hash::Hash;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+pub(crate) use short::Short;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::tuple::{Data, Tuple};
+
+/// The number of key groups. A key group is the unit of keyed state that has one owner.
+pub const KEY_GROUPS: usize = 256;
+
+/// What a stream can be grouped by. Two keys are the same when they serialise the same.
+///
+/// `Eq + Hash` keeps out floats and hash maps, whose equal values may serialise differently.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a key",
+    note = "a key is text, bytes, an integer, or a type with `#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]`"
+)]
+pub trait Key: Tuple + Eq + Hash {}
+
+impl<K: Tuple + Eq + Hash + ?Sized> Key for K {}
+
+/// Finds the key of a tuple. It runs on both sides of an edge and must give both the same answer.
+pub trait KeyFn<T: ?Sized>: Clone + Send + Sync + 'static {
+    /// The key's owned form.
+    type Key: Data;
+
+    /// The canonical bytes of the key of `tuple`.
+    #[doc(hidden)]
+    fn encode<'a>(&self, tuple: &'a T, scratch: &'a mut Vec<u8>) -> EncodedKey<'a>;
+}
+
+/// A key that is a part of the tuple.
+#[derive(Clone)]
+pub struct BorrowedKey<F>(pub F);
+
+impl<T: ?Sized, K: Key + ?Sized, F> KeyFn<T> for BorrowedKey<F>
+where
+    F: Fn(&T) -> &K + Clone + Send + Sync + 'static,
+{
+    type Key = K::Owned;
+
+    #[inline(always)]
+    fn encode<'a>(&self, tuple: &'a T, scratch: &'a mut Vec<u8>) -> EncodedKey<'a> {
+        EncodedKey::new((self.0)(tuple), scratch)
+    }
+}
+
+/// A key that is computed from the tuple.
+#[derive(Clone)]
+pub struct ComputedKey<F>(pub F);
+
+impl<T: ?Sized, K: Key + Data, F> KeyFn<T> for ComputedKey<F>
+where
+    F: Fn(&T) -> K + Clone + Send + Sync + 'static,
+{
+    type Key = K;
+
+    #[inline(always)]
+    fn encode<'a>(&self, tuple: &'a T, scratch: &'a mut Vec<u8>) -> EncodedKey<'a> {
+        EncodedKey::new(&(self.0)(tuple), scratch)
+    }
+}
+
+/// A key's MessagePack encoding.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EncodedKey<'a> {
+    /// Up to 16 bytes, with the first as the tag.
+    Short(Short),
+    /// More than 16 bytes.
+    Long(&'a [u8]),
+}
+
+impl<'a> EncodedKey<'a> {
+    #[inline(always)]
+    pub(crate) fn new<K: Serialize + ?Sized>(key: &K, scratch: &'a mut Vec<u8>) -> Self {
+        if let Some(short) = scalar::encode(key) {
+            return Self::Short(short);
+        }
+        match serialize(key, scratch) {
+            [marker, rest @ ..] if rest.len() <= Short::CAPACITY => {
+                Self::Short(Short::pack(rest, *marker))
+            }
+            bytes => Self::Long(bytes),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash(self, seed: u64) -> u32 {
+        let hash = match self {
+            Self::Short(short) => xxh3_64_with_seed(&short.to_bytes(), seed),
+            Self::Long(bytes) => hash_long(bytes, seed),
+        };
+        hash as u32
+    }
+
+    pub(crate) fn decode<K: Data>(self) -> Result<K> {
+        match self {
+            // The padding follows a whole value, and is not read.
+            Self::Short(short) => rmp_serde::from_slice(
+                &u128::from_le_bytes(short.to_bytes()).rotate_left(8).to_le_bytes(),
+            ),
+            Self::Long(bytes) => rmp_serde::from_slice(bytes),
+        }
+        .context("a key does not deserialise from its own serialised form")
+    }
+}
+
+#[inline(never)]
+fn serialize<'a, K: Serialize + ?Sized>(key: &K, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    scratch.clear();
+    // With field names, so that skipped fields cannot make two keys alike.
+    if let Err(error) = rmp_serde::encode::write_named(scratch, key) {
+        // Only the user's `Serialize` can fail, and the executor reports this as it does a panic there.
+        panic!("a key does not serialise: {error}");
+    }
+    scratch
+}
+
+#[inline(never)]
+fn hash_long(bytes: &[u8], seed: u64) -> u64 {
+    xxh3_64_with_seed(bytes, seed)
+}
+
+/// An [`EncodedKey`] that owns its bytes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum OwnedKey {
+    Short(Short),
+    Long(Box<[u8]>),
+}
+
+impl OwnedKey {
+    #[inline(always)]
+    pub fn new(key: EncodedKey<'_>) -> Self {
+        match key {
+            EncodedKey::Short(short) => Self::Short(short),
+            EncodedKey::Long(bytes) => Self::Long(bytes.into()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn encoded(&self) -> EncodedKey<'_> {
+        match self {
+            Self::Short(short) => EncodedKey::Short(*short),
+            Self::Long(bytes) => EncodedKey::Long(bytes),
+        }
+    }
+}
+
+/// The key group of a hash: its top byte. State tables use the other bits.
+#[inline(always)]
+pub(crate) fn key_group(hash: u32) -> usize {
+    (hash >> 24) as usize
+}
+
+/// The executor that owns `group`. Each has one run of neighbouring groups.
+#[inline(always)]
+pub(crate) fn owner(group: usize, executors: usize) -> usize {
+    group * executors / KEY_GROUPS
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fmt::Debug;
+    use std::net::Ipv4Addr;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn round_trip<K: Data + PartialEq + Debug>(key: K) {
+        assert_eq!(EncodedKey::new(&key, &mut Vec::new()).decode::<K>().unwrap(), key);
+    }
+
+    fn hash<K: Serialize + ?Sized>(key: &K, seed: u64) -> u32 {
+        EncodedKey::new(key, &mut Vec::new()).hash(seed)
+    }
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Id(u32);
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Untagged {
+        Number(i64),
+        Named { name: String },
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn keys_decode_to_themselves(text in ".{0,20}", signed: i64, unsigned: u32, bytes: Vec<u8>) {
+            round_trip(signed);
+            round_trip(signed as i8);
+            round_trip(u128::from(unsigned));
+            round_trip(Id(unsigned));
+            round_trip(Ipv4Addr::from(unsigned));
+            round_trip(bytes);
+            round_trip((text.clone(), unsigned, Some(signed)));
+            round_trip(Untagged::Number(signed));
+            round_trip(Untagged::Named { name: text.clone() });
+            round_trip(text);
+        }
+
+        #[test]
+        fn borrowed_and_owned_keys_agree(text in ".{0,20}", bytes: Vec<u8>) {
+            prop_assert_eq!(hash(text.as_str(), 1), hash(&text, 1));
+            prop_assert_eq!(hash(bytes.as_slice(), 1), hash(&bytes, 1));
+        }
+    }
+
+    #[test]
+    fn the_hash_is_xxh3_of_the_documented_bytes() {
+        let xxh3 = |bytes: &[u8]| xxh3_64_with_seed(bytes, 9) as u32;
+        assert_eq!(hash("koel", 9), xxh3(b"koel\0\0\0\0\0\0\0\0\0\0\0\xa4"));
+        assert_eq!(hash(&258_u16, 9), xxh3(b"\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\xcf"));
+        assert_eq!(hash(&(1, true), 9), xxh3(b"\x01\xc3\0\0\0\0\0\0\0\0\0\0\0\0\0\x92"));
+        assert_eq!(hash("sixteen letters!", 9), xxh3(b"\xb0sixteen letters!"));
+    }
+
+    #[test]
+    fn key_groups_are_dealt_evenly() {
+        for executors in 1..=KEY_GROUPS {
+            let mut groups = vec![0; executors];
+            (0..KEY_GROUPS).for_each(|group| groups[owner(group, executors)] += 1);
+            let share = KEY_GROUPS / executors;
+            assert!(groups.iter().all(|&count| count == share || count == share + 1));
+        }
+    }
+}

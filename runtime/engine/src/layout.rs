@@ -1,0 +1,149 @@
+//! Checks a plan, and decides its parallelism and what is fused to what.
+
+use std::collections::HashSet;
+
+use crate::edge::Spread;
+use crate::key::KEY_GROUPS;
+use crate::plan::Plan;
+
+/// The most executors of one component, and the most threads. Each needs a key group.
+pub const MAX_PARALLELISM: usize = KEY_GROUPS;
+/// The longest name of a component, in bytes.
+const MAX_NAME: usize = 100;
+/// The most steps fused into one executor. Each is a nested call, so this bounds the stack.
+const MAX_FUSED: usize = 64;
+
+/// Why a topology was refused before it started.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    /// There is no source of tuples.
+    #[error("the topology has no spout")]
+    NoSpout,
+    /// A name is empty, too long, or has an unusual character.
+    #[error(
+        "{0:?} is not a valid component name: use 1 to {MAX_NAME} bytes of letters, digits, `-`, `_` and `.`, starting with a letter or digit"
+    )]
+    BadName(String),
+    /// Two components have this name.
+    #[error("two components are named `{0}`")]
+    DuplicateName(String),
+    /// These components feed each other in a ring.
+    #[error("the topology has a cycle: {}", .0.join(" -> "))]
+    Cycle(Vec<String>),
+    /// A component has no executor, or too many.
+    #[error("`{0}` has parallelism {1}, but it must be from 1 to {MAX_PARALLELISM}")]
+    Parallelism(String, usize),
+    /// The run has no thread, or too many.
+    #[error("cannot run on {0} threads: use 1 to {MAX_PARALLELISM}")]
+    Threads(usize),
+    /// The streams were put together in a way that has no meaning.
+    #[error("{0}")]
+    Wiring(String),
+}
+
+/// Components that are fused, and so share their executors.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Chain {
+    /// Each comes after the one that feeds it.
+    pub components: Vec<usize>,
+    pub parallelism: usize,
+}
+
+/// The chains of a plan, each after those that feed it.
+pub(crate) fn lay_out(plan: &Plan, threads: usize) -> Result<Vec<Chain>, PlanError> {
+    check(plan, threads)?;
+    let mut chains: Vec<Chain> = Vec::new();
+    let mut chain_of = vec![0; plan.components.len()];
+    for id in sort(plan)? {
+        let component = &plan.components[id];
+        let inputs: Vec<_> = plan.inputs(id).collect();
+        let senders = inputs.iter().map(|edge| chains[chain_of[edge.from.component.0]].parallelism);
+        let all = |spread| inputs.iter().all(|edge| edge.spread == spread);
+        let parallelism = component.parallelism.unwrap_or(match senders.max() {
+            Some(_) if all(Spread::First) => 1,
+            Some(most) if all(Spread::Forward) => most,
+            _ => threads,
+        });
+        if let [edge] = inputs[..]
+            && edge.spread == Spread::Forward
+            && edge.fusable
+            && component.fusable
+            && !component.blocking
+            && !plan.components[edge.from.component.0].blocking
+            && let chain = chain_of[edge.from.component.0]
+            && chains[chain].parallelism == parallelism
+            && chains[chain].components.len() < MAX_FUSED
+        {
+            chain_of[id] = chain;
+            chains[chain].components.push(id);
+        } else {
+            chain_of[id] = chains.len();
+            chains.push(Chain { components: vec![id], parallelism });
+        }
+    }
+    Ok(chains)
+}
+
+fn check(plan: &Plan, threads: usize) -> Result<(), PlanError> {
+    let allowed = 1..=MAX_PARALLELISM;
+    if !allowed.contains(&threads) {
+        return Err(PlanError::Threads(threads));
+    }
+    if !plan.components.iter().any(|component| component.is_spout) {
+        return Err(PlanError::NoSpout);
+    }
+    let mut names = HashSet::new();
+    for component in plan.components.iter().filter(|component| !component.helper) {
+        let name = component.name();
+        let plain = name.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
+        if !plain || !name.starts_with(char::is_alphanumeric) || name.len() > MAX_NAME {
+            return Err(PlanError::BadName(name.to_owned()));
+        }
+        if !names.insert(name) {
+            return Err(PlanError::DuplicateName(name.to_owned()));
+        }
+        if let Some(parallelism) = component.parallelism.filter(|count| !allowed.contains(count)) {
+            return Err(PlanError::Parallelism(name.to_owned(), parallelism));
+        }
+    }
+    Ok(())
+}
+
+/// The components, each after those that feed it.
+fn sort(plan: &Plan) -> Result<Vec<usize>, PlanError> {
+    let ids = 0..plan.components.len();
+    let mut unsorted_inputs: Vec<usize> = ids.clone().map(|id| plan.inputs(id).count()).collect();
+    let mut sorted: Vec<usize> = ids.filter(|&id| unsorted_inputs[id] == 0).collect();
+    let mut done = 0;
+    while let Some(&id) = sorted.get(done) {
+        done += 1;
+        for edge in plan.edges.iter().filter(|edge| edge.from.component.0 == id) {
+            unsorted_inputs[edge.to] -= 1;
+            if unsorted_inputs[edge.to] == 0 {
+                sorted.push(edge.to);
+            }
+        }
+    }
+    match unsorted_inputs.iter().position(|&inputs| inputs > 0) {
+        None => Ok(sorted),
+        Some(stuck) => Err(PlanError::Cycle(cycle_above(plan, stuck, &unsorted_inputs))),
+    }
+}
+
+/// Walks upstream through unsorted components until one comes round again.
+fn cycle_above(plan: &Plan, mut id: usize, unsorted_inputs: &[usize]) -> Vec<String> {
+    let mut path = Vec::new();
+    while !path.contains(&id) {
+        path.push(id);
+        let mut senders = plan.inputs(id).map(|edge| edge.from.component.0);
+        id = senders
+            .find(|&sender| unsorted_inputs[sender] > 0)
+            .expect("an unsorted component has an unsorted input");
+    }
+    let between = path.into_iter().rev().take_while(|&other| other != id);
+    let ring = [id].into_iter().chain(between).chain([id]).map(|id| &plan.components[id]);
+    ring.filter(|component| !component.helper)
+        .map(|component| component.name().to_owned())
+        .collect()
+}

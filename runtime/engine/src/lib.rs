@@ -1,0 +1,42 @@
+//! Koel's engine: it runs a [`Plan`] of spouts and bolts as actix actors.
+//!
+//! Topology authors use the `koel` crate, which builds plans from typed streams and re-exports
+//! the traits defined here. The engine opens no file and no socket.
+
+mod batch;
+mod component;
+mod context;
+mod coordinator;
+mod edge;
+mod executor;
+mod fault;
+mod key;
+mod layout;
+mod metrics;
+mod output;
+mod plan;
+mod raw;
+mod run;
+mod state;
+mod tuple;
+
+pub use batch::Tuples;
+pub use component::{Bolt, Ending, Next, Spout};
+pub use context::Context;
+pub use edge::Grouping;
+pub use fault::{Fault, Panic};
+pub use key::{BorrowedKey, ComputedKey, KEY_GROUPS, Key, KeyFn};
+pub use layout::{MAX_PARALLELISM, PlanError};
+pub use metrics::{Counter, Metrics};
+pub use output::{Direct, Output, Outputs};
+pub use plan::{Component, ComponentId, Intake, Plan, Port};
+pub use run::{Control, Report, Run, RunError};
+pub use state::{Aggregate, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Value};
+pub use tuple::{Data, Tuple};
+
+/// Settings for a property test that draws the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

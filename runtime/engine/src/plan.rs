@@ -1,0 +1,195 @@
+//! A topology with its types hidden: components, and the edges between them.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+
+use crate::batch::Tuples;
+use crate::component::{Bolt, Spout};
+use crate::context::{Context, Shared};
+use crate::edge::{Connect, Grouping, Spread};
+use crate::executor::{BoltStage, Built, Pace, Site, SpoutStage, Stage};
+use crate::metrics::Metrics;
+use crate::output::{Outputs, Ports};
+use crate::tuple::Tuple;
+
+/// Names a component of one [`Plan`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ComponentId(pub(crate) usize);
+
+/// One output of a component.
+#[derive(Clone, Copy, Debug)]
+pub struct Port {
+    /// The component.
+    pub component: ComponentId,
+    /// Which of its outputs, from zero.
+    pub output: usize,
+}
+
+type Build = Box<dyn Fn(&mut Context, Ports, Site) -> Result<Built> + Send + Sync>;
+
+/// A spout or bolt, and how to run it.
+pub struct Component {
+    /// Its number of executors. If unset, the layout chooses.
+    pub parallelism: Option<usize>,
+    /// Whether each executor has a thread of its own.
+    pub blocking: bool,
+    /// Whether it may be fused to the component that feeds it.
+    pub fusable: bool,
+    /// Whether it is an inner part of another component, whose name it shares.
+    pub helper: bool,
+    pub(crate) name: Arc<str>,
+    pub(crate) is_spout: bool,
+    pub(crate) shared: Shared,
+    pub(crate) build: Build,
+}
+
+impl Component {
+    /// A spout, of which `make` gives each executor an instance.
+    pub fn spout<S: Spout>(
+        name: &str,
+        make: impl FnMut(&mut Context) -> Result<S> + Send + 'static,
+    ) -> Self {
+        let spout = Self::new(name, make, |spout, ports, _| {
+            SpoutStage::build(spout, Outputs::connect(ports))
+        });
+        Self {
+            is_spout: true,
+            blocking: S::BLOCKING,
+            parallelism: (!S::PARALLEL).then_some(1),
+            ..spout
+        }
+    }
+
+    /// A bolt, of which `make` gives each executor an instance.
+    pub fn bolt<B: Bolt>(
+        name: &str,
+        make: impl FnMut(&mut Context) -> Result<B> + Send + 'static,
+    ) -> Self {
+        let bolt = Self::new(name, make, |bolt, ports, site| {
+            BoltStage::build(bolt, Outputs::connect(ports), site)
+        });
+        Self { blocking: B::BLOCKING, ..bolt }
+    }
+
+    /// The component's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn new<C: 'static>(
+        name: &str,
+        make: impl FnMut(&mut Context) -> Result<C> + Send + 'static,
+        stage: fn(C, &mut Ports, Site) -> Built,
+    ) -> Self {
+        let make = Mutex::new(make);
+        let build: Build = Box::new(move |context, mut ports, site| {
+            let instance = make.lock().unwrap_or_else(PoisonError::into_inner)(context)?;
+            Ok(stage(instance, &mut ports, site))
+        });
+        Self {
+            parallelism: None,
+            blocking: false,
+            fusable: true,
+            helper: false,
+            name: name.into(),
+            is_spout: false,
+            shared: Shared::default(),
+            build,
+        }
+    }
+}
+
+/// Gives a bolt the tuples of a `Parcel<T>` from a position on, and returns the position reached.
+pub(crate) type Deliver =
+    Arc<dyn Fn(&mut dyn Stage, &dyn Any, usize, &Pace) -> Result<usize> + Send + Sync>;
+
+/// How a bolt takes one of its inputs, a stream of `T`.
+pub struct Intake<T: ?Sized> {
+    deliver: Deliver,
+    fusable: bool,
+    tuple: PhantomData<fn(&T)>,
+}
+
+impl<T: Tuple + ?Sized> Intake<T> {
+    /// Through the bolt's own `execute` hooks.
+    pub fn main<B: Bolt<Input = T>>() -> Self {
+        Self { fusable: true, ..Self::with(B::execute_batch) }
+    }
+
+    /// Through `take`, for an input besides the main one.
+    pub fn with<B: Bolt>(
+        take: impl Fn(&mut B, &mut Tuples<'_, T>, &mut B::Outputs) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let deliver: Deliver = Arc::new(move |stage, parcel, position, pace| {
+            let stage: &mut dyn Any = stage;
+            let BoltStage { bolt, outputs } =
+                stage.downcast_mut().expect("an intake is made for its bolt");
+            let parcel = parcel.downcast_ref().expect("both ends of an edge have one tuple type");
+            let mut tuples = Tuples::new(parcel, position, pace);
+            take(bolt, &mut tuples, outputs)?;
+            Ok(tuples.reached())
+        });
+        Self { deliver, fusable: false, tuple: PhantomData }
+    }
+}
+
+pub(crate) struct Edge {
+    pub from: Port,
+    pub to: usize,
+    pub spread: Spread,
+    pub fusable: bool,
+    pub connect: Connect,
+    pub deliver: Deliver,
+}
+
+/// A graph of spouts and bolts, ready for [`Run::start`](crate::Run::start) to check and run.
+#[derive(Default)]
+pub struct Plan {
+    pub(crate) components: Vec<Component>,
+    pub(crate) edges: Vec<Edge>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+impl Plan {
+    /// Adds a component.
+    pub fn add(&mut self, component: Component) -> ComponentId {
+        self.components.push(component);
+        ComponentId(self.components.len() - 1)
+    }
+
+    /// A component's settings.
+    pub fn component(&mut self, id: ComponentId) -> &mut Component {
+        &mut self.components[id.0]
+    }
+
+    /// Adds an edge. `from` must be an output of `T`, and `intake` be made for the bolt `to`.
+    pub fn connect<T: Tuple + ?Sized>(
+        &mut self,
+        from: Port,
+        grouping: &Grouping<T>,
+        to: ComponentId,
+        intake: &Intake<T>,
+    ) {
+        self.edges.push(Edge {
+            from,
+            to: to.0,
+            spread: grouping.spread,
+            fusable: intake.fusable,
+            connect: grouping.connect.clone(),
+            deliver: intake.deliver.clone(),
+        });
+    }
+
+    /// The figures that a run of this plan will keep.
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// The edges into a component. An input's number is its position here.
+    pub(crate) fn inputs(&self, component: usize) -> impl Iterator<Item = &Edge> {
+        self.edges.iter().filter(move |edge| edge.to == component)
+    }
+}

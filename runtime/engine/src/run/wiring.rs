@@ -1,0 +1,87 @@
+//! Turns chains into executors on threads, with a link for each pair that an edge joins.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::edge::{InboxBuilder, Spread};
+use crate::executor::Blueprint;
+use crate::layout::Chain;
+use crate::plan::{Edge, Plan};
+
+/// An executor, and the shared thread that it runs on. A blocking one has none.
+pub(super) struct Placed {
+    pub blueprint: Blueprint,
+    pub thread: Option<usize>,
+}
+
+pub(super) fn wire(plan: &Arc<Plan>, chains: &[Chain], threads: usize, seed: u64) -> Vec<Placed> {
+    let mut executors: Vec<Placed> = Vec::new();
+    // The positions in `executors` of each component's executors.
+    let mut spans = vec![0..0; plan.components.len()];
+    // Executors are dealt to the threads in turn, so that small components do not pile up on one.
+    let mut dealt = (0..threads).cycle();
+    for chain in chains {
+        for &component in &chain.components {
+            spans[component] = executors.len()..executors.len() + chain.parallelism;
+        }
+        let blocking = plan.components[chain.components[0]].blocking;
+        executors.extend((0..chain.parallelism).map(|index| Placed {
+            blueprint: Blueprint {
+                plan: plan.clone(),
+                components: chain.components.clone(),
+                index,
+                parallelism: chain.parallelism,
+                seed,
+                bell: Arc::default(),
+                inbox: None,
+                links: Vec::new(),
+            },
+            thread: if blocking { None } else { dealt.next() },
+        }));
+    }
+    for head in chains
+        .iter()
+        .map(|chain| chain.components[0])
+        .filter(|&head| !plan.components[head].is_spout)
+    {
+        for receiver in spans[head].clone() {
+            link_to(receiver, head, plan, &spans, &mut executors);
+        }
+    }
+    executors
+}
+
+/// Gives `receiver`, an executor of `bolt`, its inbox, and each of its senders a link to it.
+fn link_to(
+    receiver: usize,
+    bolt: usize,
+    plan: &Plan,
+    spans: &[Range<usize>],
+    executors: &mut [Placed],
+) {
+    let receivers = &spans[bolt];
+    let one_to_one = |edge: &Edge| {
+        edge.spread == Spread::Forward && spans[edge.from.component.0].len() == receivers.len()
+    };
+    let senders = |edge: &Edge| {
+        let all = spans[edge.from.component.0].clone();
+        let twin = all.start + (receiver - receivers.start);
+        if one_to_one(edge) { twin..twin + 1 } else { all }
+    };
+    let links = plan.inputs(bolt).map(|edge| senders(edge).len()).sum();
+    let (bell, thread) = (executors[receiver].blueprint.bell.clone(), executors[receiver].thread);
+    let mut inbox = InboxBuilder::new(bell, plan.inputs(bolt).count(), links);
+    let edges = plan.edges.iter().enumerate().filter(|(_, edge)| edge.to == bolt);
+    for (input, (number, edge)) in edges.enumerate() {
+        let width = if one_to_one(edge) { 1 } else { senders(edge).len().max(receivers.len()) };
+        for sender in &mut executors[senders(edge)] {
+            let near = thread.is_some() && thread == sender.thread;
+            let link = inbox.link(input, sender.blueprint.bell.clone(), width, near);
+            match sender.blueprint.links.iter_mut().find(|(edge, _)| *edge == number) {
+                Some((_, links)) => links.push(link),
+                None => sender.blueprint.links.push((number, vec![link])),
+            }
+        }
+    }
+    executors[receiver].blueprint.inbox = Some(inbox.build());
+}
