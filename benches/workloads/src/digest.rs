@@ -80,11 +80,9 @@ impl FromStr for Digest {
         let malformed = || format!("`{line}` is not a digest");
         let number = |text: &str| text.parse().map_err(|_| malformed());
         match line.split(' ').collect::<Vec<_>>()[..] {
-            ["digest", keys, total, checksum] => Ok(Self {
-                keys: number(keys)?,
-                total: number(total)?,
-                checksum: number(checksum)?,
-            }),
+            ["digest", keys, total, checksum] => {
+                Ok(Self { keys: number(keys)?, total: number(total)?, checksum: number(checksum)? })
+            }
             _ => Err(malformed()),
         }
     }
@@ -120,20 +118,11 @@ mod tests {
     fn every_part_of_the_totals_shows() {
         let of = |customer, count, amount, trace| {
             let mut digest = Digest::default();
-            let totals = Totals {
-                count,
-                amount,
-                trace,
-            };
+            let totals = Totals { count, amount, trace };
             digest.add_totals(customer, &totals);
             digest.checksum
         };
-        for other in [
-            of(2, 1, 1, 1),
-            of(1, 2, 1, 1),
-            of(1, 1, 2, 1),
-            of(1, 1, 1, 2),
-        ] {
+        for other in [of(2, 1, 1, 1), of(1, 2, 1, 1), of(1, 1, 2, 1), of(1, 1, 1, 2)] {
             assert_ne!(other, of(1, 1, 1, 1));
         }
     }

@@ -61,9 +61,7 @@ fn upper_edge(bucket: usize) -> u64 {
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self {
-            counts: vec![0; BUCKETS],
-        }
+        Self { counts: vec![0; BUCKETS] }
     }
 }
 

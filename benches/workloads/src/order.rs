@@ -119,16 +119,8 @@ macro_rules! products {
     };
 }
 
-static PRODUCTS: [CompactString; 64] = products!(
-    "",
-    "red ",
-    "blue ",
-    "green ",
-    "wooden ",
-    "folding ",
-    "polished ",
-    "ornamental "
-);
+static PRODUCTS: [CompactString; 64] =
+    products!("", "red ", "blue ", "green ", "wooden ", "folding ", "polished ", "ornamental ");
 
 #[cfg(test)]
 mod tests {
@@ -137,11 +129,7 @@ mod tests {
     use super::*;
 
     fn orders(spread: Spread) -> Orders {
-        Orders {
-            tuples: 200_000,
-            keys: 1000,
-            spread,
-        }
+        Orders { tuples: 200_000, keys: 1000, spread }
     }
 
     fn counts(orders: Orders) -> Vec<u64> {

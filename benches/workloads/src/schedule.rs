@@ -62,29 +62,19 @@ impl Pace {
     /// Tuple number `n` of the whole schedule.
     #[inline]
     pub fn tick(&self, n: u64) -> Tick {
-        Tick {
-            key: below(KEYS, splitmix64(n)),
-            due: n * NANOS / self.rate,
-        }
+        Tick { key: below(KEYS, splitmix64(n)), due: n * NANOS / self.rate }
     }
 
     /// Starts the schedule now. The warm-up absorbs the engine's start.
     pub fn start(self) -> Clock {
-        Clock {
-            pace: self,
-            start: Instant::now(),
-        }
+        Clock { pace: self, start: Instant::now() }
     }
 }
 
 impl Clock {
     /// The tuples of source `index` of `sources`. The sources take turns.
     pub fn ticks(&self, index: usize, sources: usize) -> Ticks {
-        Ticks {
-            clock: *self,
-            next: index as u64,
-            stride: sources as u64,
-        }
+        Ticks { clock: *self, next: index as u64, stride: sources as u64 }
     }
 
     /// Records how long after its due time `tick` arrived, unless it belongs to the warm-up.
@@ -136,18 +126,11 @@ mod tests {
 
     use super::*;
 
-    const PACE: Pace = Pace {
-        rate: 30,
-        seconds: 2,
-        warm_up_seconds: 1,
-    };
+    const PACE: Pace = Pace { rate: 30, seconds: 2, warm_up_seconds: 1 };
 
     #[test]
     fn late_sources_send_everything_and_the_stall_counts() {
-        let clock = Clock {
-            pace: PACE,
-            start: Instant::now() - Duration::from_secs(4),
-        };
+        let clock = Clock { pace: PACE, start: Instant::now() - Duration::from_secs(4) };
         let mut histogram = Histogram::default();
         let mut sent = Vec::new();
         for index in 0..4 {

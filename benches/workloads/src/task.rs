@@ -95,8 +95,7 @@ impl Task {
 }
 
 fn number<T: FromStr<Err: fmt::Display>>(name: &str, text: &str) -> Result<T, UsageError> {
-    text.parse()
-        .map_err(|error| UsageError(format!("{name} cannot be `{text}`: {error}")))
+    text.parse().map_err(|error| UsageError(format!("{name} cannot be `{text}`: {error}")))
 }
 
 impl fmt::Display for UsageError {

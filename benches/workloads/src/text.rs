@@ -25,11 +25,7 @@ impl TextShare {
         let edge = |index: usize| line_start(&file, length * index as u64 / readers as u64);
         let (start, end) = (edge(index)?, edge(index + 1)?);
         file.seek(SeekFrom::Start(start))?;
-        Ok(Self {
-            file: file.take(end - start),
-            buffer: Vec::new(),
-            handed_out: 0,
-        })
+        Ok(Self { file: file.take(end - start), buffer: Vec::new(), handed_out: 0 })
     }
 
     /// The next block, or `None` at the end of the share.
