@@ -1,0 +1,90 @@
+// A job's shares as a Storm spout.
+
+package koel.peers.storm;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.util.List;
+import java.util.Map;
+import koel.peers.workloads.Job;
+import org.apache.storm.spout.SpoutOutputCollector;
+import org.apache.storm.task.TopologyContext;
+import org.apache.storm.topology.OutputFieldsDeclarer;
+import org.apache.storm.topology.base.BaseRichSpout;
+import org.apache.storm.tuple.Fields;
+
+/** Emits each tuple beside its key, then empty tuples on the {@link #END} stream. */
+final class ShareSpout<T> extends BaseRichSpout {
+  static final String KEY = "key";
+  static final String END = "end";
+
+  private static final long serialVersionUID = 1L;
+
+  /** How many tuples are emitted before the executor's loop runs again. */
+  private static final int BURST = 256;
+
+  private static final long END_INTERVAL_NANOS = 10_000_000;
+
+  private final Job<T> job;
+  private transient TopologyContext context;
+  private transient SpoutOutputCollector collector;
+  private transient Job.Share<T> share;
+  private transient boolean ended;
+  private transient long lastEnd;
+
+  ShareSpout(Job<T> job) {
+    this.job = job;
+  }
+
+  @Override
+  public void declareOutputFields(OutputFieldsDeclarer declarer) {
+    declarer.declare(new Fields(KEY, "tuple"));
+    declarer.declareStream(END, new Fields());
+  }
+
+  @Override
+  public void open(
+      Map<String, Object> config, TopologyContext context, SpoutOutputCollector collector) {
+    this.context = context;
+    this.collector = collector;
+  }
+
+  @Override
+  public void nextTuple() {
+    try {
+      if (share == null) {
+        // Opening starts the stopwatch, so it waits until the topology is active.
+        int spouts = context.getComponentTasks(context.getThisComponentId()).size();
+        share = job.open(context.getThisTaskIndex(), spouts);
+      }
+      if (!ended) {
+        emitBurst();
+      } else if (System.nanoTime() - lastEnd > END_INTERVAL_NANOS) {
+        emitEnd();
+      }
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
+  }
+
+  private void emitBurst() throws IOException {
+    for (int i = 0; i < BURST; i++) {
+      T tuple = share.poll();
+      if (tuple == null) {
+        if (share.isDone()) {
+          ended = true;
+          emitEnd();
+        }
+        return;
+      }
+      collector.emit(List.of(job.key(tuple), tuple));
+    }
+  }
+
+  /** Repeated, since a tuple held up by back-pressure can stay in its batch until the next. */
+  private void emitEnd() {
+    collector.emit(END, List.of());
+    collector.flush();
+    lastEnd = System.nanoTime();
+  }
+}

@@ -1,0 +1,52 @@
+// The command line that every benchmark program takes.
+
+package koel.peers.workloads;
+
+/** A job and the parallelism to run it at. */
+public record Task(int threads, Job<?> job) {
+  private static final String USAGE =
+      """
+      usage: PROGRAM keyed-words THREADS FILE
+             PROGRAM wordcount THREADS FILE
+             PROGRAM orders THREADS TUPLES KEYS even|skewed
+             PROGRAM latency THREADS RATE SECONDS [WARM_UP_SECONDS]
+      """;
+
+  /** Long enough for the JIT compiler to settle. */
+  private static final long WARM_UP_SECONDS = 10;
+
+  /** Parses the arguments, or prints the usage and exits with status 2. */
+  public static Task fromArguments(String... args) {
+    try {
+      Job<?> job = parseJob(args);
+      return new Task(positive(args[1]), job);
+    } catch (IllegalArgumentException error) {
+      System.err.print(error.getMessage() + "\n" + USAGE);
+      System.exit(2);
+      throw error;
+    }
+  }
+
+  private static Job<?> parseJob(String... args) {
+    String work = args.length == 0 ? "" : args[0];
+    if (args.length == 3 && work.matches("keyed-words|wordcount")) {
+      return new Words(args[2], work.equals("wordcount"));
+    }
+    if (args.length == 5 && work.equals("orders") && args[4].matches("even|skewed")) {
+      return new Orders(Long.parseLong(args[2]), positive(args[3]), args[4].equals("skewed"));
+    }
+    if ((args.length == 4 || args.length == 5) && work.equals("latency")) {
+      long warmUp = args.length == 5 ? Long.parseLong(args[4]) : WARM_UP_SECONDS;
+      return new Ticks(positive(args[2]), Long.parseLong(args[3]), warmUp);
+    }
+    throw new IllegalArgumentException("cannot run `" + String.join(" ", args) + "`");
+  }
+
+  private static int positive(String text) {
+    int number = Integer.parseInt(text);
+    if (number <= 0) {
+      throw new IllegalArgumentException("`" + text + "` must be above zero");
+    }
+    return number;
+  }
+}
