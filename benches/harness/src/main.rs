@@ -1,3 +1,70 @@
-//! Runs Koel beside its peers.
+//! Runs Koel beside its peers, checks every result and prints the tables.
 
-fn main() {}
+mod engine;
+mod expected;
+mod layout;
+mod meter;
+mod options;
+mod report;
+mod row;
+mod statistics;
+mod target;
+mod text;
+mod trial;
+
+use std::{error::Error, process::ExitCode};
+
+use clap::Parser;
+
+use crate::{engine::Engine, layout::Layout, options::Options, report::Report, row::Row};
+
+/// Every failure ends the run with a message, so none needs a type of its own.
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+fn main() -> ExitCode {
+    let outcome = meter::serve().unwrap_or_else(|| run(&Options::parse()));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Outcome<()> {
+    let layout = Layout::find()?;
+    let text = text::path(&layout, options.size());
+    let rows = row::select(row::all(&text, options.size()), &options.filter)?;
+    if rows.iter().any(Row::reads_text) {
+        text::prepare(&text, options.size())?;
+    }
+
+    let mut report = Report::new(options.threads.get(), options.size());
+    let mut engines = Vec::new();
+    for engine in Engine::ALL {
+        if !options.engines.contains(&engine) {
+            report.not_run(engine, "left out by `--engines`".into());
+        } else if rows.iter().any(|row| row.engines.contains(&engine)) {
+            eprintln!("building {engine}");
+            match engine.build(&layout) {
+                Ok(()) => {
+                    report.version(engine, engine.version(&layout));
+                    engines.push(engine);
+                }
+                Err(error) if engine == Engine::Koel => return Err(error),
+                Err(error) => report.not_run(engine, error.to_string()),
+            }
+        }
+    }
+    if engines.is_empty() {
+        return Err("no chosen engine both builds and takes part in the chosen rows".into());
+    }
+
+    for row in rows {
+        let samples = trial::run_row(&row, &engines, options, &layout)?;
+        report.add(row, samples);
+    }
+    print!("{report}");
+    Ok(())
+}

@@ -1,0 +1,209 @@
+//! The rows of the benchmark: what each runs, on which engines, against which targets.
+
+use std::path::Path;
+
+use koel_workloads::{Orders, Pace, Spread, Work};
+
+use crate::{
+    Outcome,
+    engine::Engine::{self, Flink, Koel, Loop, Renoir, Storm, Timely},
+    statistics::Measure::{self, P50, P99, P999, PeakMemory, Rate},
+    target::Target,
+};
+
+const PEERS: &[Engine] = &[Timely, Renoir, Flink, Storm];
+const KOEL_AND_PEERS: &[Engine] = &[Koel, Timely, Renoir, Flink, Storm];
+
+/// The heap that Flink's default configuration gives a job manager (1024 MiB) and a task
+/// manager (512 MiB) together. A local cluster holds both in one JVM.
+const ORDINARY_HEAP_MIB: u32 = 1536;
+
+/// One comparison, which becomes one table.
+pub struct Row {
+    /// What the filter matches.
+    pub name: String,
+    /// A sentence for above the table.
+    pub about: String,
+    /// What the Rust engines run.
+    pub work: Work,
+    /// What the JVM engines run, if it differs. `about` says how.
+    pub jvm_work: Option<Work>,
+    /// The JVM engines' heap.
+    pub heap_mib: u32,
+    /// Who takes part.
+    pub engines: &'static [Engine],
+    /// The table's columns.
+    pub measures: &'static [Measure],
+    /// What Koel is to reach.
+    pub targets: Vec<Target>,
+}
+
+/// How large the inputs are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    /// For figures to publish.
+    Full,
+    /// For a smoke test.
+    Quick,
+}
+
+/// Every row. The word rows read `text`.
+pub fn all(text: &Path, size: Size) -> Vec<Row> {
+    vec![
+        keyed_words(text),
+        wordcount(text),
+        orders("1k", 1000, Spread::Even, size),
+        orders("1k", 1000, Spread::Skewed, size),
+        orders("10m", 10_000_000, Spread::Even, size),
+        orders("10m", 10_000_000, Spread::Skewed, size),
+        latency(size),
+    ]
+}
+
+/// The rows whose name contains `filter`, of which there must be one.
+pub fn select(mut rows: Vec<Row>, filter: &str) -> Outcome<Vec<Row>> {
+    let names: Vec<_> = rows.iter().map(|row| row.name.clone()).collect();
+    rows.retain(|row| row.name.contains(filter));
+    if rows.is_empty() {
+        return Err(format!("no row matches `{filter}`; the rows are {}", names.join(", ")).into());
+    }
+    Ok(rows)
+}
+
+fn keyed_words(text: &Path) -> Row {
+    Row {
+        name: "keyed-words".into(),
+        about: "Every word crosses a keyed exchange into a user-written stateful operator.".into(),
+        work: Work::KeyedWords(text.into()),
+        jvm_work: None,
+        heap_mib: ORDINARY_HEAP_MIB,
+        engines: KOEL_AND_PEERS,
+        measures: &[Rate, PeakMemory],
+        targets: vec![
+            Target::new(Rate, 2.0, &[Timely]),
+            Target::new(Rate, 10.0, &[Flink]),
+            Target::new(Rate, 20.0, &[Storm]),
+        ],
+    }
+}
+
+fn wordcount(text: &Path) -> Row {
+    Row {
+        name: "wordcount".into(),
+        about: "The `wordcount` example, which prints the whole ranking. Each engine may use its \
+                built-in pre-aggregation. Loop is a hand-written program with a map for each thread."
+            .into(),
+        work: Work::WordCount(text.into()),
+        jvm_work: None,
+        heap_mib: ORDINARY_HEAP_MIB,
+        engines: &Engine::ALL,
+        measures: &[Rate, PeakMemory],
+        targets: vec![
+            Target::new(Rate, 2.0, PEERS),
+            Target::new(Rate, 1.0, &[Loop]),
+            Target::new(PeakMemory, 10.0, &[Flink]),
+        ],
+    }
+}
+
+fn orders(label: &str, keys: u32, spread: Spread, size: Size) -> Row {
+    let tuples = size.pick(50_000_000, 500_000);
+    Row {
+        name: format!("orders-{label}-{spread}"),
+        about: format!(
+            "{} tuples of five fields, one a string, cross a keyed exchange into per-key totals. \
+             {} keys, {spread}.",
+            grouped(tuples),
+            grouped(keys.into()),
+        ),
+        work: Work::Orders(Orders { tuples, keys, spread }),
+        jvm_work: None,
+        heap_mib: if keys > 1_000_000 { 4096 } else { ORDINARY_HEAP_MIB },
+        engines: KOEL_AND_PEERS,
+        measures: &[Rate],
+        targets: vec![Target::new(Rate, 2.0, PEERS)],
+    }
+}
+
+fn latency(size: Size) -> Row {
+    let pace =
+        Pace { rate: size.pick(100_000, 10_000), seconds: size.pick(5, 1), warm_up_seconds: 1 };
+    let jvm_pace = Pace { warm_up_seconds: size.pick(10, 1), ..pace };
+    Row {
+        name: "latency".into(),
+        about: format!(
+            "From the time a tuple is due until a keyed stateful operator has it, at {} tuples a \
+             second for {} s, after a warm-up of {} s ({} s on the JVM).",
+            grouped(pace.rate),
+            pace.seconds,
+            pace.warm_up_seconds,
+            jvm_pace.warm_up_seconds,
+        ),
+        work: Work::Latency(pace),
+        jvm_work: Some(Work::Latency(jvm_pace)),
+        heap_mib: ORDINARY_HEAP_MIB,
+        engines: KOEL_AND_PEERS,
+        measures: &[P50, P99, P999],
+        targets: vec![
+            Target::new(P99, 1.0, &[Timely]),
+            Target::new(P99, 10.0, &[Flink]),
+            Target::new(P99, 10.0, &[Storm]),
+        ],
+    }
+}
+
+impl Row {
+    /// Whether the text must be prepared first.
+    pub fn reads_text(&self) -> bool {
+        matches!(self.work, Work::KeyedWords(_) | Work::WordCount(_))
+    }
+}
+
+impl Size {
+    /// The value that goes with this size.
+    pub fn pick<T>(self, full: T, quick: T) -> T {
+        match self {
+            Self::Full => full,
+            Self::Quick => quick,
+        }
+    }
+}
+
+/// A number with commas between its thousands.
+fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows() -> Vec<Row> {
+        all(Path::new("text"), Size::Full)
+    }
+
+    #[test]
+    fn every_target_can_be_judged_from_its_row() {
+        for row in rows() {
+            for target in &row.targets {
+                assert!(row.measures.contains(&target.measure), "{}", row.name);
+                assert!(target.rivals.iter().all(|rival| row.engines.contains(rival)));
+            }
+        }
+    }
+
+    #[test]
+    fn the_filter_matches_substrings() {
+        let names = select(rows(), "skewed").unwrap().into_iter().map(|row| row.name);
+        assert!(names.eq(["orders-1k-skewed", "orders-10m-skewed"]));
+        assert!(select(rows(), "nothing").is_err());
+    }
+
+    #[test]
+    fn thousands_are_grouped() {
+        assert_eq!([999, 1000, 10_020_003].map(grouped), ["999", "1,000", "10,020,003"]);
+    }
+}

@@ -1,0 +1,123 @@
+//! Targets, and whether a row's figures meet them.
+
+use std::fmt;
+
+use crate::{
+    engine::Engine,
+    statistics::{Measure, Samples},
+};
+
+/// Koel's median is to be `factor` times better than that of every rival.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The figure that is compared.
+    pub measure: Measure,
+    /// The least lead that meets the target.
+    pub factor: f64,
+    /// Whom Koel is compared with.
+    pub rivals: &'static [Engine],
+}
+
+/// Whether a target was reached.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// Every rival ran, and Koel leads each by enough.
+    Met,
+    /// Koel's lead over some rival is too small.
+    Missed,
+    /// Nothing was missed, but these engines did not run.
+    NotJudged(Vec<Engine>),
+}
+
+impl Target {
+    /// A lead of `factor` in `measure` over each of `rivals`.
+    pub fn new(measure: Measure, factor: f64, rivals: &'static [Engine]) -> Self {
+        Self { measure, factor, rivals }
+    }
+
+    /// The best rival that ran, and Koel's lead over it.
+    pub fn closest(&self, samples: &Samples) -> Option<(Engine, f64)> {
+        let rivals = self.rivals.iter();
+        rivals
+            .filter_map(|&rival| Some((rival, samples.lead(rival, self.measure)?)))
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// Judges by the exact lead, not the rounded one in the table.
+    pub fn judge(&self, samples: &Samples) -> Verdict {
+        let needed = [Engine::Koel].into_iter().chain(self.rivals.iter().copied());
+        let absent: Vec<_> =
+            needed.filter(|&engine| samples.summary(engine, self.measure).is_none()).collect();
+        match self.closest(samples) {
+            Some((_, lead)) if lead < self.factor => Verdict::Missed,
+            _ if absent.is_empty() => Verdict::Met,
+            _ => Verdict::NotJudged(absent),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { measure, factor, rivals } = *self;
+        let whose = match rivals {
+            [rival] => format!("{rival}'s"),
+            _ => "the best peer's".into(),
+        };
+        match (measure.more_is_better(), factor == 1.0) {
+            (true, true) => write!(f, "{measure} at least {whose}"),
+            (true, false) => write!(f, "{measure} at least {factor} × {whose}"),
+            (false, true) => write!(f, "{measure} at most {whose}"),
+            (false, false) => write!(f, "{measure} at most 1/{factor} of {whose}"),
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Met => f.write_str("met"),
+            Self::Missed => f.write_str("**missed**"),
+            Self::NotJudged(absent) => {
+                let names: Vec<_> = absent.iter().map(Engine::to_string).collect();
+                write!(f, "not judged: {} not run", names.join(", "))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Engine::{Flink, Koel, Renoir, Timely};
+
+    fn twice_the_rate(runs: &[(Engine, f64)]) -> Verdict {
+        Target::new(Measure::Rate, 2.0, &[Timely, Renoir]).judge(&Samples::of(runs))
+    }
+
+    #[test]
+    fn the_fastest_rival_decides() {
+        assert_eq!(twice_the_rate(&[(Koel, 20.0), (Timely, 5.0), (Renoir, 10.0)]), Verdict::Met);
+        assert_eq!(
+            twice_the_rate(&[(Koel, 19.999), (Timely, 5.0), (Renoir, 10.0)]),
+            Verdict::Missed
+        );
+    }
+
+    #[test]
+    fn an_absent_engine_never_helps() {
+        assert_eq!(
+            twice_the_rate(&[(Koel, 20.0), (Timely, 5.0)]),
+            Verdict::NotJudged(vec![Renoir])
+        );
+        assert_eq!(twice_the_rate(&[(Koel, 6.0), (Timely, 5.0)]), Verdict::Missed);
+        assert_eq!(twice_the_rate(&[(Timely, 5.0), (Renoir, 5.0)]), Verdict::NotJudged(vec![Koel]));
+    }
+
+    #[test]
+    fn less_memory_is_better() {
+        let target = Target::new(Measure::PeakMemory, 10.0, &[Flink]);
+        let judge = |koel| target.judge(&Samples::of(&[(Koel, koel), (Flink, 1000.0)]));
+        assert_eq!(judge(100.0), Verdict::Met);
+        assert_eq!(judge(101.0), Verdict::Missed);
+    }
+}
