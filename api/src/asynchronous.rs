@@ -7,7 +7,7 @@ use std::task::{self, Poll, Waker};
 
 use anyhow::Result;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered, Stream as AsyncStream, StreamExt};
-use koel_engine::{Bolt, Context, Data, Next, Output, Spout, Tuple};
+use koel_engine::{Bolt, Context, Data, Feed, Next, Output, Spout, Tuple};
 
 use crate::stream::Stream;
 use crate::topology::Topology;
@@ -125,6 +125,8 @@ where
 {
     type Input = T;
     type Outputs = Output<U>;
+
+    const FEED: Feed = Feed::Owned;
 
     fn execute(&mut self, tuple: &T, out: &mut Output<U>) -> Result<()> {
         self.execute_owned(tuple.to_owned(), out)

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use anyhow::Result;
-use koel_engine::{Bolt, Data, Output, Outputs, Tuple};
+use koel_engine::{Bolt, Data, Feed, Output, Outputs, Tuple};
 
 use crate::stream::{Sink, Stream};
 use crate::wiring::{Streams, StreamsOf};
@@ -155,6 +155,8 @@ struct Filter<T: ?Sized, F> {
 impl<T: Tuple + ?Sized, F: FnMut(&T) -> bool + 'static> Bolt for Filter<T, F> {
     type Input = T;
     type Outputs = Output<T>;
+
+    const FEED: Feed = Feed::Owned;
 
     #[inline(always)]
     fn execute(&mut self, tuple: &T, out: &mut Output<T>) -> Result<()> {

@@ -11,7 +11,7 @@
 //!     .collect("report");
 //! topology.try_run()?;
 //! assert_eq!(counts.sorted()[0], ("be".to_owned(), 2));
-//! # koel::Result::Ok(())
+//! # Ok::<(), koel::Error>(())
 //! ```
 //!
 //! Start at [`Topology`] and [`Stream`]. Write your own steps with [`Spout`], [`Bolt`] and
@@ -38,7 +38,7 @@ pub use keyed_bolt::KeyedBolt;
 pub use koel_engine::{
     Bolt, Context, Control, Counter, Data, Direct, Ending, Fault, Key, KeyFn, KeyedState, List,
     MAX_PARALLELISM, Map, Metrics, Next, Output, Outputs, Panic, PlanError, Report, Run, RunError,
-    Spout, State, Tuple, Tuples, Value,
+    Spout, State, Tuple, Value,
 };
 pub use lines::Lines;
 pub use sinks::{Files, SortedStdout, Stdout};

@@ -144,7 +144,7 @@ type Make<B> = Box<dyn FnOnce(&Context) -> B + Send>;
 /// }
 ///
 /// assert_eq!(BoltTest::new(Sum(0)).feed([1, 2]).tick().feed([4]).tick().finish()?, [3, 7]);
-/// # Result::Ok(())
+/// # Ok::<(), koel::Error>(())
 /// ```
 #[must_use = "the script runs when `finish` is called"]
 pub struct BoltTest<B: Bolt> {

@@ -8,13 +8,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
 use memchr::{memchr, memchr_iter, memrchr};
+use wide::u8x16;
 
 /// The longest line, in bytes.
 pub(super) const MAX_LINE: usize = 64 << 20;
 /// The most lines that one `take` gives.
-pub(super) const MAX_TAKE: usize = 32;
+pub(super) const MAX_TAKE: usize = 64;
 /// How much is read at once. It fits the second-level cache beside the rest of the work.
 const BLOCK: usize = 64 << 10;
+/// How many bytes are searched for newlines at once.
+const CHUNK: usize = 64;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Bytes of one input that have been read and not yet taken.
@@ -84,6 +87,12 @@ impl LineBuffer {
         self.whole = self.unread.end;
     }
 
+    /// Takes the place and the unread bytes of `other`, which reads a file that this one is a copy of.
+    pub fn take_over(&mut self, other: &mut Self) {
+        let emptied = Self::new(other.name.clone(), 0);
+        *self = Self { name: self.name.clone(), ..std::mem::replace(other, emptied) };
+    }
+
     /// Frees the memory of a buffer that may not be used for a while.
     pub fn shrink(&mut self) {
         self.bytes.truncate(self.unread.end);
@@ -101,20 +110,18 @@ impl LineBuffer {
     }
 
     /// Passes up to `most` lines that start before offset `before` to `emit`, without their line
-    /// endings, and returns how many.
+    /// endings, and returns how many. There must be at least one.
     #[inline]
     pub fn take(&mut self, most: usize, before: u64, mut emit: impl FnMut(&str)) -> Result<usize> {
         let bytes = &self.bytes[self.unread.start..self.whole];
         let starts_before = usize::try_from(before.saturating_sub(self.offset))
             .map_or(bytes.len(), |room| room.min(bytes.len()));
-        let mut newlines = memchr_iter(b'\n', bytes);
-        let mut ends = [0; MAX_TAKE];
-        let (mut count, mut length) = (0, 0);
-        while count < most.min(MAX_TAKE) && length < starts_before {
-            length = newlines.next().map_or(bytes.len(), |newline| newline + 1);
-            ends[count] = length;
-            count += 1;
+        let mut ends = [0; MAX_TAKE + CHUNK];
+        let mut count = line_ends(bytes, &mut ends).min(most);
+        if ends[count - 1] > starts_before {
+            count = 1 + ends[..count].partition_point(|&end| end < starts_before);
         }
+        let length = ends[count - 1];
         let text = self.check(&bytes[..length])?;
         let mut start = if self.offset == 0 && text.starts_with(BYTE_ORDER_MARK) {
             BYTE_ORDER_MARK.len_utf8()
@@ -123,10 +130,12 @@ impl LineBuffer {
         };
         // A file that holds only a byte-order mark has no line.
         let lines = if start == length { 0 } else { count };
+        let carriage_returns = memchr(b'\r', text.as_bytes()).is_some();
         for &end in &ends[..lines] {
-            let line = &text[start..end];
-            let line = line.strip_suffix('\n').unwrap_or(line);
-            let line = line.strip_suffix('\r').unwrap_or(line);
+            let mut line = &text[start..end - usize::from(bytes[end - 1] == b'\n')];
+            if carriage_returns {
+                line = line.strip_suffix('\r').unwrap_or(line);
+            }
             if line.len() > MAX_LINE {
                 return Err(self.too_long(start));
             }
@@ -171,6 +180,48 @@ impl LineBuffer {
         let line = line.map(|line| format!("line {}, ", line + within)).unwrap_or_default();
         anyhow!("{}, {line}byte offset {}: {cause}", self.name.display(), self.offset + at as u64)
     }
+}
+
+/// Notes where the first lines of `bytes` end, and returns how many: at least one.
+///
+/// Lines are mostly short, so one search that finds many beats a `memchr` for each.
+fn line_ends(bytes: &[u8], ends: &mut [usize; MAX_TAKE + CHUNK]) -> usize {
+    let mut count = 0;
+    let (chunks, rest) = bytes.as_chunks::<CHUNK>();
+    for (number, chunk) in chunks.iter().enumerate() {
+        let parts = chunk
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&part| u8x16::from_array(part).simd_eq(u8x16::splat(b'\n')).to_bitmask());
+        let mut newlines = parts.rev().fold(0, |mask, part| mask << 16 | u64::from(part));
+        let found = newlines.count_ones() as usize;
+        // Four at a time, found or not, so that their number seldom decides a branch.
+        for four in ends[count..].as_chunks_mut::<4>().0 {
+            for end in four {
+                *end = number * CHUNK + newlines.trailing_zeros() as usize + 1;
+                newlines &= newlines.wrapping_sub(1);
+            }
+            if newlines == 0 {
+                break;
+            }
+        }
+        count += found;
+        if count >= MAX_TAKE {
+            return count;
+        }
+    }
+    let mut end = bytes.len() - rest.len();
+    for line in rest.split_inclusive(|&byte| byte == b'\n') {
+        end += line.len();
+        ends[count] = end;
+        count += 1;
+    }
+    if ends[..count].last() != Some(&bytes.len()) {
+        ends[count] = bytes.len();
+        count += 1;
+    }
+    count
 }
 
 /// The number of the line at `offset`, for an executor that began in the middle of the file.

@@ -5,8 +5,10 @@ mod follow;
 mod listing;
 mod pieces;
 mod pipes;
+mod tail;
 mod throttle;
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -31,7 +33,7 @@ pub struct Lines {
     paths: Vec<PathBuf>,
     follow: bool,
     rate: Option<f64>,
-    readers: Vec<Box<dyn Reader>>,
+    readers: VecDeque<Box<dyn Reader>>,
     throttle: Option<Arc<Mutex<Throttle>>>,
 }
 
@@ -69,7 +71,7 @@ impl Lines {
         if paths.is_empty() {
             paths.push(listing::STDIN.into());
         }
-        Self { paths, follow: false, rate: None, readers: Vec::new(), throttle: None }
+        Self { paths, follow: false, rate: None, readers: VecDeque::new(), throttle: None }
     }
 
     /// Reads standard input.
@@ -112,13 +114,22 @@ impl Lines {
     }
 }
 
+/// A timed wait also serves a reader that is idle, if a little late.
+fn sooner(one: Next, other: Next) -> Next {
+    match (one, other) {
+        (Next::Wait(one), Next::Wait(other)) => Next::Wait(one.min(other)),
+        (Next::Wait(_), _) => one,
+        _ => other,
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Clone for Lines {
     fn clone(&self) -> Self {
-        Self { paths: self.paths.clone(), readers: Vec::new(), throttle: None, ..*self }
+        Self { paths: self.paths.clone(), readers: VecDeque::new(), throttle: None, ..*self }
     }
 }
 
@@ -131,21 +142,24 @@ impl Spout for Lines {
         let Inputs { roots, files, feed, throttle } = context.shared(|| self.find_inputs())?;
         self.throttle = throttle;
         if let Some(feed) = feed {
-            self.readers.push(Box::new(Pipes::new(feed, context.waker())));
+            self.readers.push_back(Box::new(Pipes::new(feed, context.waker())));
         }
         if !self.follow {
-            self.readers.push(Box::new(Pieces::new(&files, context)));
-        } else if context.index() < roots.len() {
-            let own = roots.into_iter().skip(context.index()).step_by(context.parallelism());
-            self.readers.push(Box::new(Follow::new(own.collect())));
+            self.readers.push_back(Box::new(Pieces::new(&files, context)));
+        } else {
+            for root in roots.into_iter().skip(context.index()).step_by(context.parallelism()) {
+                self.readers.push_back(Box::new(Follow::new(root)?));
+            }
         }
         Ok(())
     }
 
     fn next(&mut self, out: &mut Output<str>) -> Result<Next> {
         let mut wanted = Next::Done;
-        let mut at = 0;
-        while let Some(reader) = self.readers.get_mut(at) {
+        // The readers take turns, so that a busy one starves no other.
+        for _ in 0..self.readers.len() {
+            self.readers.rotate_left(1);
+            let Some(reader) = self.readers.back_mut() else { break };
             match reader.supply()? {
                 Supply::Lines { buffer, before } => {
                     let throttle = self.throttle.as_deref();
@@ -159,9 +173,8 @@ impl Spout for Lines {
                     throttle.inspect(|throttle| lock(throttle).put_back(allowed - taken));
                     return Ok(Next::More);
                 }
-                Supply::None(Next::Done) => _ = self.readers.remove(at),
-                // A followed file comes after a pipe, and its timed wait serves both.
-                Supply::None(next) => (wanted, at) = (next, at + 1),
+                Supply::None(Next::Done) => _ = self.readers.pop_back(),
+                Supply::None(next) => wanted = sooner(wanted, next),
             }
         }
         Ok(wanted)
@@ -170,7 +183,9 @@ impl Spout for Lines {
     fn finish(&mut self, out: &mut Output<str>) -> Result<()> {
         for buffer in self.readers.iter_mut().flat_map(|reader| reader.unfinished_lines()) {
             buffer.end();
-            buffer.take(1, u64::MAX, |line| out.emit(line))?;
+            if buffer.has_line() {
+                buffer.take(1, u64::MAX, |line| out.emit(line))?;
+            }
         }
         Ok(())
     }

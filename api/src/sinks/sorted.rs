@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use koel_engine::{Bolt, Context, Ending, Tuple};
 use koel_runner::write_stdout;
 
@@ -23,7 +23,7 @@ struct Line<K> {
     key: K,
     /// The first bytes of the text, which settle most ties without a cache miss.
     prefix: u64,
-    text: Range<usize>,
+    text: Range<u32>,
 }
 
 impl<T: ?Sized, K> SortedStdout<T, K> {
@@ -42,8 +42,6 @@ impl<T: Tuple + ?Sized, K: Ord + 'static> Bolt for SortedStdout<T, K> {
     type Input = T;
     type Outputs = ();
 
-    const BLOCKING: bool = true;
-
     fn open(&mut self, context: &mut Context) -> Result<()> {
         ensure!(
             context.parallelism() == 1,
@@ -55,12 +53,13 @@ impl<T: Tuple + ?Sized, K: Ord + 'static> Bolt for SortedStdout<T, K> {
     fn execute(&mut self, tuple: &T, (): &mut ()) -> Result<()> {
         let start = self.text.len();
         self.format.append(tuple, &mut self.text)?;
+        let end = u32::try_from(self.text.len()).context("a sorted report is limited to 4 GiB")?;
         let mut prefix = [0; 8];
         prefix.iter_mut().zip(&self.text.as_bytes()[start..]).for_each(|(to, from)| *to = *from);
         self.lines.push(Line {
             key: (self.key)(tuple),
             prefix: u64::from_be_bytes(prefix),
-            text: start..self.text.len(),
+            text: start as u32..end,
         });
         Ok(())
     }
@@ -69,7 +68,9 @@ impl<T: Tuple + ?Sized, K: Ord + 'static> Bolt for SortedStdout<T, K> {
         if ending == Ending::Failed {
             return Ok(());
         }
-        let text = |line: &Line<K>| &self.text.as_bytes()[line.text.clone()];
+        let text = |line: &Line<K>| {
+            &self.text.as_bytes()[line.text.start as usize..line.text.end as usize]
+        };
         self.lines.sort_unstable_by(|a, b| {
             (&a.key, a.prefix).cmp(&(&b.key, b.prefix)).then_with(|| text(a).cmp(text(b)))
         });

@@ -1,17 +1,22 @@
 //! How tuples are packed for an edge, and read back.
 
 use std::borrow::Borrow;
+use std::ops::Range;
 use std::{io, mem};
 
 use bincode::enc::write::SizeWriter;
 
 use crate::executor::Pace;
 use crate::key::Short;
+use crate::raw::Deal;
 pub(crate) use crate::raw::Texts;
 use crate::tuple::{Data, Tuple};
 
 /// A reusable buffer of tuples.
 pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
+    /// Whether `push` allocates nothing.
+    const COPIES_CHEAPLY: bool = true;
+
     /// Appends a copy of `tuple`, and returns about how many bytes it holds.
     fn push(&mut self, tuple: &T) -> usize;
 
@@ -23,6 +28,22 @@ pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
 
     /// The tuple at `index`, which must be below `len`.
     fn get(&self, index: usize) -> &T;
+
+    /// The tuple at `index` as a key, if it is text that is already packed that way.
+    #[inline(always)]
+    fn packed(&self, _index: usize) -> Option<Short> {
+        None
+    }
+
+    /// Removes the only tuple.
+    fn take_only(&mut self) -> T::Owned {
+        let tuple = self.get(0).to_owned();
+        self.clear();
+        tuple
+    }
+
+    /// Moves each tuple to the end of its lane's batch.
+    fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>);
 
     /// The number of tuples.
     fn len(&self) -> usize;
@@ -41,6 +62,8 @@ impl<T> Default for Values<T> {
 }
 
 impl<T: Data> Batch<T> for Values<T> {
+    const COPIES_CHEAPLY: bool = !mem::needs_drop::<T>();
+
     #[inline(always)]
     fn push(&mut self, tuple: &T) -> usize {
         self.push_owned(tuple.clone())
@@ -59,10 +82,21 @@ impl<T: Data> Batch<T> for Values<T> {
     }
 
     #[inline(always)]
+    fn take_only(&mut self) -> T {
+        self.0.pop().expect("the batch has a tuple")
+    }
+
+    #[inline(always)]
+    fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>) {
+        deal.apply(&mut self.0, lanes.map(|values| &mut values.0));
+    }
+
+    #[inline(always)]
     fn len(&self) -> usize {
         self.0.len()
     }
 
+    #[inline(always)]
     fn clear(&mut self) {
         self.0.clear();
     }
@@ -107,22 +141,37 @@ fn weigh_self_describing<T: Data>(value: &T) -> usize {
 
 /// A batch of byte strings, in 16-byte cells so that a short one is copied without `memcpy`.
 ///
-/// A cell holds up to 15 bytes and then their number, or a range of `long` and then `LONG`.
+/// A cell is up to 15 bytes as [`Short::text`] packs them, or a range of `long` tagged `LONG`.
 #[derive(Default)]
 pub struct Bytes {
     cells: Vec<[u8; 16]>,
     long: Vec<u8>,
+    /// The indexes of the long tuples that were pushed, as opposed to dealt, to this batch.
+    long_cells: Vec<usize>,
 }
 
 const LONG: u8 = 0xff;
 
+/// Appends `tuple` to `long`, and returns its cell.
+fn store_long(long: &mut Vec<u8>, tuple: &[u8]) -> [u8; 16] {
+    let start = long.len() as u64;
+    long.extend_from_slice(tuple);
+    Short::new([start, tuple.len() as u64], LONG).to_bytes()
+}
+
 impl Bytes {
     #[inline(never)]
     fn push_long(&mut self, tuple: &[u8]) -> usize {
-        let start = self.long.len() as u64;
-        self.cells.push(Short::new([start, tuple.len() as u64], LONG).to_bytes());
-        self.long.extend_from_slice(tuple);
+        self.long_cells.push(self.cells.len());
+        self.cells.push(store_long(&mut self.long, tuple));
         size_of::<Short>() + tuple.len()
+    }
+
+    /// The cell at `index`, if it holds the bytes themselves.
+    #[inline(always)]
+    pub(crate) fn short(&self, index: usize) -> Option<Short> {
+        let cell = &self.cells[index];
+        (cell[Short::CAPACITY] != LONG).then(|| Short::from_bytes(*cell))
     }
 }
 
@@ -132,19 +181,29 @@ impl Batch<[u8]> for Bytes {
         if tuple.len() > Short::CAPACITY {
             return self.push_long(tuple);
         }
-        self.cells.push(Short::pack(tuple, tuple.len() as u8).to_bytes());
+        self.cells.push(Short::text(tuple).to_bytes());
         size_of::<Short>()
     }
 
     #[inline(always)]
     fn get(&self, index: usize) -> &[u8] {
         let cell = &self.cells[index];
-        let length = usize::from(cell[Short::CAPACITY]);
-        if length <= Short::CAPACITY {
-            return &cell[..length];
+        if cell[Short::CAPACITY] != LONG {
+            return &cell[..usize::from(cell[Short::CAPACITY]) & Short::CAPACITY];
         }
         let [start, length] = Short::from_bytes(*cell).payload();
         &self.long[start as usize..][..length as usize]
+    }
+
+    #[inline(always)]
+    fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>) {
+        let mut lanes: Vec<_> = lanes.collect();
+        // Long tuples are copied first, and their cells pointed at the copies.
+        for &index in &self.long_cells {
+            self.cells[index] = store_long(&mut lanes[deal.lane(index)].long, self.get(index));
+        }
+        deal.apply(&mut self.cells, lanes.into_iter().map(|bytes| &mut bytes.cells));
+        self.clear();
     }
 
     #[inline(always)]
@@ -152,9 +211,11 @@ impl Batch<[u8]> for Bytes {
         self.cells.len()
     }
 
+    #[inline(always)]
     fn clear(&mut self) {
         self.cells.clear();
         self.long.clear();
+        self.long_cells.clear();
     }
 }
 
@@ -178,14 +239,20 @@ pub struct Tuples<'a, T: Tuple + ?Sized> {
     hashes: &'a [u32],
     position: usize,
     end: usize,
-    pace: &'a Pace,
+    pace: Option<&'a Pace>,
 }
 
 impl<'a, T: Tuple + ?Sized> Tuples<'a, T> {
     #[inline(always)]
     pub(crate) fn new(parcel: &'a Parcel<T>, position: usize, pace: &'a Pace) -> Self {
         let Parcel { tuples: batch, hashes } = parcel;
-        Self { batch, hashes, position, end: batch.len(), pace }
+        Self { batch, hashes, position, end: batch.len(), pace: Some(pace) }
+    }
+
+    /// The tuples of `batch`, with no pause.
+    #[inline(always)]
+    pub(crate) fn all(batch: &'a T::Batch) -> Self {
+        Self { batch, hashes: &[], position: 0, end: batch.len(), pace: None }
     }
 
     /// The index of the next tuple.
@@ -194,10 +261,23 @@ impl<'a, T: Tuple + ?Sized> Tuples<'a, T> {
         self.position
     }
 
-    /// The key hashes of the whole batch.
+    /// The whole batch, its key hashes if it has any, and the indexes of the next `most` tuples.
+    /// There are none if the executor has to pause.
     #[inline(always)]
-    pub(crate) fn hashes(&self) -> &'a [u32] {
-        self.hashes
+    pub(crate) fn peek(&self, most: usize) -> (&'a T::Batch, &'a [u32], Range<usize>) {
+        let end = if self.is_paused() { self.position } else { self.end.min(self.position + most) };
+        (self.batch, self.hashes, self.position..end)
+    }
+
+    /// Marks the tuples before `index` as read.
+    #[inline(always)]
+    pub(crate) fn reach(&mut self, index: usize) {
+        self.position = index;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_paused(&self) -> bool {
+        self.pace.is_some_and(Pace::is_paused)
     }
 }
 
@@ -206,7 +286,7 @@ impl<'a, T: Tuple + ?Sized> Iterator for Tuples<'a, T> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<&'a T> {
-        if self.position >= self.end || self.pace.is_paused() {
+        if self.position >= self.end || self.is_paused() {
             return None;
         }
         let tuple = self.batch.get(self.position);

@@ -36,6 +36,16 @@ pub enum Next {
     Done,
 }
 
+/// How a built-in bolt is best fed by the step that it is fused to.
+pub enum Feed {
+    /// Through `execute`.
+    Borrowed,
+    /// Through `execute_owned`, because it keeps the tuple or passes it on.
+    Owned,
+    /// Through `execute_batch`, a few hundred tuples at a time. It must take them all.
+    Batches,
+}
+
 /// A source of tuples.
 ///
 /// Each executor has its own instance, and calls it from one thread, one hook at a time. That
@@ -92,6 +102,10 @@ pub trait Bolt: 'static {
     /// Whether hooks may block. If so each executor gets a thread of its own.
     const BLOCKING: bool = false;
 
+    /// Which hook a fused step calls with a tuple that it has no more use for.
+    #[doc(hidden)]
+    const FEED: Feed = Feed::Borrowed;
+
     /// Called first.
     fn open(&mut self, _context: &mut Context) -> Result<()> {
         Ok(())
@@ -100,7 +114,8 @@ pub trait Bolt: 'static {
     /// Handles one tuple.
     fn execute(&mut self, tuple: &Self::Input, out: &mut Self::Outputs) -> Result<()>;
 
-    /// Handles a tuple that a fused step has no more use for. Override it to save a clone.
+    /// Handles a tuple that a fused step has no more use for, under `Feed::Owned`.
+    #[doc(hidden)]
     #[inline(always)]
     fn execute_owned(
         &mut self,
@@ -111,6 +126,7 @@ pub trait Bolt: 'static {
     }
 
     /// Handles tuples that came over an edge. An override must take at least one.
+    #[doc(hidden)]
     #[inline(always)]
     fn execute_batch(
         &mut self,

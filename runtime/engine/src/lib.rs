@@ -13,6 +13,7 @@ mod fault;
 mod key;
 mod layout;
 mod metrics;
+mod outlet;
 mod output;
 mod plan;
 mod raw;
@@ -21,7 +22,7 @@ mod state;
 mod tuple;
 
 pub use batch::Tuples;
-pub use component::{Bolt, Ending, Next, Spout};
+pub use component::{Bolt, Ending, Feed, Next, Spout};
 pub use context::Context;
 pub use edge::Grouping;
 pub use fault::{Fault, Panic};

@@ -1,99 +1,35 @@
 //! Where a spout or bolt puts its tuples.
 
 use std::any::Any;
-use std::borrow::Borrow;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use crate::edge::Signal;
 use crate::executor::{Pace, Pause};
+use crate::outlet::{Outlet, Target};
 use crate::tuple::{Data, Tuple};
 
 /// How many tuples an iterator yields between looks at the clock.
 const CLOCK_STRIDE: u64 = 64;
 
-/// What the executor asks of the edges behind an output.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Signal {
-    /// Send what was waiting for credit, and pause the executor if some still is.
-    Retry,
-    /// Send partly filled batches where there is credit.
-    Flush,
-    /// Send partly filled batches, and pause the executor until they have left.
-    Seal,
-    /// Seal, and then end the stream.
-    End(crate::Ending),
-}
-
-/// The far side of an output: a fused bolt, or an edge.
-pub(crate) trait Consumer<T: Tuple + ?Sized> {
-    fn push(&mut self, tuple: &T);
-
-    fn push_owned(&mut self, tuple: T::Owned);
-
-    /// Sends to one executor. Only a direct grouping has that choice.
-    fn push_to(&mut self, _executor: usize, tuple: &T) {
-        self.push(tuple);
-    }
-
-    /// How many executors `push_to` can choose from.
-    fn receivers(&self) -> usize {
-        1
-    }
-
-    fn signal(&mut self, _signal: Signal) {}
-}
-
-/// Hands each tuple to all of a stream's consumers, when it has none or several.
-struct FanOut<T: Tuple + ?Sized>(Vec<Box<dyn Consumer<T>>>);
-
-impl<T: Tuple + ?Sized> Consumer<T> for FanOut<T> {
-    fn push(&mut self, tuple: &T) {
-        self.0.iter_mut().for_each(|consumer| consumer.push(tuple));
-    }
-
-    fn push_owned(&mut self, tuple: T::Owned) {
-        if let Some((last, others)) = self.0.split_last_mut() {
-            others.iter_mut().for_each(|consumer| consumer.push(tuple.borrow()));
-            last.push_owned(tuple);
-        }
-    }
-
-    fn push_to(&mut self, executor: usize, tuple: &T) {
-        self.0.iter_mut().for_each(|consumer| consumer.push_to(executor, tuple));
-    }
-
-    fn receivers(&self) -> usize {
-        self.0.iter().map(|consumer| consumer.receivers()).min().unwrap_or(1)
-    }
-
-    fn signal(&mut self, signal: Signal) {
-        self.0.iter_mut().for_each(|consumer| consumer.signal(signal));
-    }
-}
-
 /// Emits from a paused iterator until the next pause, and says whether the iterator ended.
-type Paused<T> = Box<dyn FnMut(&mut Sink<T>) -> bool>;
+type Paused<T> = Box<dyn FnMut(&mut Outlet<T>, &Pace) -> bool>;
 
-struct Sink<T: Tuple + ?Sized> {
-    consumer: Box<dyn Consumer<T>>,
-    emitted: u64,
-    pace: Rc<Pace>,
-}
-
-impl<T: Tuple + ?Sized> Sink<T> {
-    /// Emits from `tuples` until the executor pauses, and says whether they ended.
-    #[inline]
-    fn pour(&mut self, tuples: &mut impl Iterator<Item = T::Owned>) -> bool {
-        while !self.pace.is_paused() {
-            let Some(tuple) = tuples.next() else { return true };
-            self.emitted += 1;
-            self.consumer.push_owned(tuple);
-            if self.emitted.is_multiple_of(CLOCK_STRIDE) {
-                self.pace.check_clock();
-            }
+/// Emits from `tuples` until the executor pauses, and says whether they ended.
+#[inline]
+fn pour<T: Tuple + ?Sized>(
+    tuples: &mut impl Iterator<Item = T::Owned>,
+    outlet: &mut Outlet<T>,
+    pace: &Pace,
+) -> bool {
+    while !pace.is_paused() {
+        let Some(tuple) = tuples.next() else { return true };
+        outlet.push_owned(tuple);
+        if outlet.emitted().is_multiple_of(CLOCK_STRIDE) {
+            pace.check_clock();
         }
-        false
     }
+    false
 }
 
 /// One stream of tuples out of a spout or bolt. Tuples leave in the order they are emitted.
@@ -101,17 +37,18 @@ impl<T: Tuple + ?Sized> Sink<T> {
 /// Emitting never blocks and never fails. When the bolts downstream are behind, the tuples wait
 /// in memory, and the executor takes no more input until they have left.
 pub struct Output<T: Tuple + ?Sized> {
-    sink: Sink<T>,
+    outlet: Outlet<T>,
+    /// Paused iterators, and what was emitted after them. Meanwhile the outlet is kept stalled.
     backlog: VecDeque<Paused<T>>,
+    pace: Rc<Pace>,
 }
 
 impl<T: Tuple + ?Sized> Output<T> {
     /// Emits a borrowed tuple. It is copied only if it has to cross an edge.
     #[inline(always)]
     pub fn emit(&mut self, tuple: &T) {
-        if self.backlog.is_empty() {
-            self.sink.emitted += 1;
-            self.sink.consumer.push(tuple);
+        if self.outlet.packs() || self.backlog.is_empty() {
+            self.outlet.push(tuple);
         } else {
             self.postpone_copy(tuple);
         }
@@ -120,10 +57,18 @@ impl<T: Tuple + ?Sized> Output<T> {
     /// Emits the owned form of a tuple, in code that is generic over [`Tuple`].
     #[inline(always)]
     pub fn pass_on(&mut self, tuple: T::Owned) {
+        // With one path for the tuple, the compiler builds it right in the buffer.
+        if self.outlet.stage_owned(tuple) {
+            self.spill();
+        }
+    }
+
+    #[inline(never)]
+    fn spill(&mut self) {
         if self.backlog.is_empty() {
-            self.sink.emitted += 1;
-            self.sink.consumer.push_owned(tuple);
+            self.outlet.spill();
         } else {
+            let tuple = self.outlet.unstage();
             self.postpone(std::iter::once(tuple));
         }
     }
@@ -131,7 +76,7 @@ impl<T: Tuple + ?Sized> Output<T> {
     /// Makes the executor take no more input until [`Context::waker`](crate::Context::waker) is
     /// woken. A bolt with too much work under way calls this from `execute` and from `poll`.
     pub fn hold_input(&mut self) {
-        self.sink.pace.pause(Pause::Held);
+        self.pace.pause(Pause::Held);
     }
 
     #[cold]
@@ -143,7 +88,8 @@ impl<T: Tuple + ?Sized> Output<T> {
     #[cold]
     #[inline(never)]
     fn postpone(&mut self, mut tuples: impl Iterator<Item = T::Owned> + 'static) {
-        self.backlog.push_back(Box::new(move |sink| sink.pour(&mut tuples)));
+        self.outlet.stall();
+        self.backlog.push_back(Box::new(move |outlet, pace| pour(&mut tuples, outlet, pace)));
     }
 }
 
@@ -160,7 +106,7 @@ impl<T: Data> Output<T> {
     #[inline]
     pub fn emit_all(&mut self, tuples: impl IntoIterator<Item = T, IntoIter: 'static>) {
         let mut tuples = tuples.into_iter();
-        if !(self.backlog.is_empty() && self.sink.pour(&mut tuples)) {
+        if !(self.backlog.is_empty() && pour(&mut tuples, &mut self.outlet, &self.pace)) {
             self.postpone(tuples);
         }
     }
@@ -172,70 +118,73 @@ pub struct Direct<T: Tuple + ?Sized>(Output<T>);
 impl<T: Tuple + ?Sized> Direct<T> {
     /// How many executors there are to choose from.
     pub fn receivers(&self) -> usize {
-        self.0.sink.consumer.receivers()
+        self.0.outlet.receivers()
     }
 
     /// Emits a tuple to one executor. An index past `receivers` ends the run with an error.
     pub fn emit_to(&mut self, executor: usize, tuple: &T) {
-        self.0.sink.emitted += 1;
-        self.0.sink.consumer.push_to(executor, tuple);
+        self.0.outlet.push_to(executor, tuple);
     }
 }
 
 /// An output with its tuple type hidden.
-pub trait Outlet {
+pub trait AnyOutput {
     fn signal(&mut self, signal: Signal);
 
     /// Carries on with paused iterators, and says whether they have all ended.
     fn resume(&mut self) -> bool;
 
-    /// The number of tuples emitted since the last call.
-    fn take_emitted(&mut self) -> u64;
+    /// The number of tuples emitted so far.
+    fn emitted(&self) -> u64;
 }
 
-impl<T: Tuple + ?Sized> Outlet for Output<T> {
+impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
     fn signal(&mut self, signal: Signal) {
-        self.sink.consumer.signal(signal);
+        self.outlet.signal(signal);
+        if !self.backlog.is_empty() {
+            self.outlet.stall();
+        }
     }
 
     fn resume(&mut self) -> bool {
-        while self.backlog.front_mut().is_some_and(|paused| paused(&mut self.sink)) {
+        while let Some(paused) = self.backlog.front_mut() {
+            if !paused(&mut self.outlet, &self.pace) {
+                self.outlet.stall();
+                return false;
+            }
             self.backlog.pop_front();
         }
-        self.backlog.is_empty()
+        true
     }
 
-    fn take_emitted(&mut self) -> u64 {
-        std::mem::take(&mut self.sink.emitted)
+    fn emitted(&self) -> u64 {
+        self.outlet.emitted()
     }
 }
 
-/// The consumers of one component's outputs, each a `Box<dyn Consumer<T>>` with its output's number.
+/// What one component's outputs lead to: each a `Target<T>`, with its output's number.
 pub struct Ports {
-    consumers: Vec<(usize, Box<dyn Any>)>,
+    targets: Vec<(usize, Box<dyn Any>)>,
     next: usize,
     pace: Rc<Pace>,
 }
 
 impl Ports {
-    pub(crate) fn new(consumers: Vec<(usize, Box<dyn Any>)>, pace: Rc<Pace>) -> Self {
-        Self { consumers, next: 0, pace }
+    pub(crate) fn new(targets: Vec<(usize, Box<dyn Any>)>, pace: Rc<Pace>) -> Self {
+        Self { targets, next: 0, pace }
     }
 
     fn next_output<T: Tuple + ?Sized>(&mut self) -> Output<T> {
         let port = self.next;
         self.next += 1;
-        let mut consumers: Vec<Box<dyn Consumer<T>>> =
-            (self.consumers.extract_if(.., |(to, _)| *to == port))
-                .map(|(_, consumer)| {
-                    *consumer.downcast().expect("both ends of an edge have one tuple type")
-                })
-                .collect();
-        let consumer =
-            if consumers.len() == 1 { consumers.remove(0) } else { Box::new(FanOut(consumers)) };
+        let targets = self.targets.extract_if(.., |(from, _)| *from == port);
+        let targets = targets.map(|(_, target)| {
+            *target.downcast::<Target<T>>().expect("both ends of an edge have one tuple type")
+        });
         Output {
-            sink: Sink { consumer, emitted: 0, pace: self.pace.clone() },
+            outlet: Outlet::to_all(targets.collect()),
             backlog: VecDeque::new(),
+            pace: self.pace.clone(),
         }
     }
 }
@@ -254,20 +203,20 @@ pub trait Outputs: 'static {
     fn connect(ports: &mut Ports) -> Self;
 
     #[doc(hidden)]
-    fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet));
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput));
 }
 
 impl<T: Tuple + ?Sized> Outputs for Output<T> {
     #[inline(always)]
     fn is_full(&self) -> bool {
-        self.sink.pace.is_paused()
+        self.pace.is_paused()
     }
 
     fn connect(ports: &mut Ports) -> Self {
         ports.next_output()
     }
 
-    fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
         visit(self);
     }
 }
@@ -281,7 +230,7 @@ impl<T: Tuple + ?Sized> Outputs for Direct<T> {
         Self(ports.next_output())
     }
 
-    fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
         visit(&mut self.0);
     }
 }
@@ -293,7 +242,7 @@ impl Outputs for () {
 
     fn connect(_: &mut Ports) {}
 
-    fn visit(&mut self, _: &mut dyn FnMut(&mut dyn Outlet)) {}
+    fn visit(&mut self, _: &mut dyn FnMut(&mut dyn AnyOutput)) {}
 }
 
 macro_rules! several {
@@ -307,7 +256,7 @@ macro_rules! several {
                 ($($output::connect(ports),)*)
             }
 
-            fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+            fn visit(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
                 $(self.$index.visit(visit);)*
             }
         }

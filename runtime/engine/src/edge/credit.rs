@@ -20,7 +20,7 @@ pub(super) struct Window(usize);
 impl Window {
     /// Windows shrink as an edge gets wider, so that its memory stays moderate.
     pub fn new(width: usize) -> Self {
-        Self(((4 << 20) / width).clamp(64 << 10, 1 << 20))
+        Self(((4 << 20) / width).clamp(64 << 10, 512 << 10))
     }
 
     pub fn bytes(self) -> usize {

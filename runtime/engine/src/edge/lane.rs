@@ -1,101 +1,74 @@
-//! Fills batches for one link.
+//! Fills a batch for each of a sender's links.
 
-use std::borrow::Borrow;
 use std::mem;
-use std::rc::Rc;
+
+use anyhow::anyhow;
 
 use super::link::{Link, Message};
 use crate::batch::{Batch, Parcel};
-use crate::executor::{Pace, Pause};
-use crate::output::Signal;
+use crate::component::Ending;
+use crate::executor::{Pace, Pause, Site};
 use crate::tuple::Tuple;
 
-/// A tuple that is either borrowed or moved, known at compile time.
-pub(super) trait Given<T: Tuple + ?Sized> {
-    fn get(&self) -> &T;
-
-    /// Adds the tuple to `batch` and returns its size.
-    fn put(self, batch: &mut T::Batch) -> usize;
-}
-
-impl<T: Tuple + ?Sized> Given<T> for &T {
-    #[inline(always)]
-    fn get(&self) -> &T {
-        self
-    }
-
-    #[inline(always)]
-    fn put(self, batch: &mut T::Batch) -> usize {
-        batch.push(self)
-    }
-}
-
-pub(super) struct Moved<T: Tuple + ?Sized>(pub T::Owned);
-
-impl<T: Tuple + ?Sized> Given<T> for Moved<T> {
-    #[inline(always)]
-    fn get(&self) -> &T {
-        self.0.borrow()
-    }
-
-    #[inline(always)]
-    fn put(self, batch: &mut T::Batch) -> usize {
-        batch.push_owned(self.0)
-    }
+/// What an executor asks of its edges.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    /// Send what was waiting for credit, and pause the executor if some still is.
+    Retry,
+    /// Send partly filled batches where there is credit.
+    Flush,
+    /// Send partly filled batches, and pause the executor until they have left.
+    Seal,
+    /// Seal, and then end the stream.
+    End(Ending),
 }
 
 pub(super) struct Lane<T: Tuple + ?Sized> {
-    open: Parcel<T>,
-    /// What the open batch has been charged so far.
+    pub open: Parcel<T>,
+    /// How many of the open batch's tuples have been charged, and how much.
+    charged: usize,
     charge: usize,
     pub link: Link,
-    pace: Rc<Pace>,
 }
 
 impl<T: Tuple + ?Sized> Lane<T> {
-    pub fn new(link: Link, pace: Rc<Pace>) -> Self {
-        Self { open: Parcel::default(), charge: 0, link, pace }
-    }
-
-    /// Adds a tuple, and says whether that filled the batch and sent it off.
+    /// Charges for the tuples added since the last call, `bytes` each and `excess` on top, and
+    /// sends the batch if that fills it.
     #[inline(always)]
-    pub fn push(&mut self, tuple: impl Given<T>) -> bool {
-        self.charge += tuple.put(&mut self.open.tuples).max(self.link.price);
-        let full = self.charge >= self.link.window.batch();
-        if full {
-            self.seal();
+    pub fn settle(&mut self, bytes: usize, excess: usize, pace: &Pace) {
+        let added = self.open.tuples.len() - self.charged;
+        self.charged += added;
+        self.charge += added * bytes.max(self.link.price) + excess;
+        if self.charge >= self.link.window.batch() {
+            self.seal(pace);
         }
-        full
     }
 
-    /// Adds a tuple with the hash of its key.
-    #[inline(always)]
-    pub fn push_keyed(&mut self, tuple: impl Given<T>, hash: u32) {
-        self.open.hashes.push(hash);
-        self.push(tuple);
+    /// Sends `batch` as it is, and leaves an empty one in its place. The lane must be empty.
+    pub fn send_whole(&mut self, batch: &mut T::Batch, charge: usize, pace: &Pace) {
+        mem::swap(&mut self.open.tuples, batch);
+        self.charge = charge.max(self.open.tuples.len() * self.link.price);
+        self.seal(pace);
+        mem::swap(&mut self.open.tuples, batch);
     }
 
-    /// Whether no batch is being filled.
-    pub fn is_empty(&self) -> bool {
-        self.charge == 0
-    }
-
-    pub fn signal(&mut self, signal: Signal) {
+    fn signal(&mut self, signal: Signal, pace: &Pace) {
         match signal {
-            Signal::Retry => self.send_queued(),
-            Signal::Flush if self.is_empty() || !self.link.has_credit() => {}
-            Signal::Flush | Signal::Seal => self.seal(),
+            Signal::Retry => self.send_queued(pace),
+            Signal::Flush if self.charged == 0 || !self.link.has_credit() => {}
+            Signal::Flush | Signal::Seal => self.seal(pace),
             Signal::End(ending) => {
-                self.seal();
+                self.seal(pace);
                 self.link.queue.push_back(Message::End(ending));
-                self.send_queued();
+                self.send_queued(pace);
             }
         }
     }
 
     #[inline(never)]
-    fn seal(&mut self) {
-        if self.is_empty() {
+    fn seal(&mut self, pace: &Pace) {
+        let tuples = self.open.tuples.len();
+        if tuples == 0 {
             return;
         }
         let spare = self.link.spares.pop().and_then(|spare| spare.downcast().ok());
@@ -103,14 +76,50 @@ impl<T: Tuple + ?Sized> Lane<T> {
         parcel.tuples.clear();
         parcel.hashes.clear();
         mem::swap(&mut *parcel, &mut self.open);
+        self.charged = 0;
         let charge = mem::take(&mut self.charge).max(self.link.window.least_charge());
-        self.link.queue.push_back(Message::Batch { tuples: parcel.tuples.len(), parcel, charge });
-        self.send_queued();
+        self.link.queue.push_back(Message::Batch { tuples, parcel, charge });
+        self.send_queued(pace);
     }
 
-    fn send_queued(&mut self) {
+    fn send_queued(&mut self, pace: &Pace) {
         if !self.link.send_queued() {
-            self.pace.pause(Pause::Credit);
+            pace.pause(Pause::Credit);
         }
+    }
+}
+
+/// One sender's lanes on one edge, in the order of the receivers.
+pub(crate) struct Fan<T: Tuple + ?Sized> {
+    pub(super) lanes: Vec<Lane<T>>,
+    pub(super) sender: Site,
+}
+
+impl<T: Tuple + ?Sized> Fan<T> {
+    pub fn new(links: Vec<Link>, sender: Site) -> Self {
+        let lane = |link| Lane { open: Parcel::default(), charged: 0, charge: 0, link };
+        Self { lanes: links.into_iter().map(lane).collect(), sender }
+    }
+
+    pub fn width(&self) -> usize {
+        self.lanes.len()
+    }
+
+    /// Sends to an executor that user code chose.
+    #[inline(always)]
+    pub fn push_to(&mut self, executor: usize, tuple: &T) {
+        let Some(lane) = self.lanes.get_mut(executor) else { return self.refuse(executor) };
+        let bytes = lane.open.tuples.push(tuple);
+        lane.settle(bytes, 0, &self.sender.pace);
+    }
+
+    #[cold]
+    fn refuse(&self, executor: usize) {
+        let last = self.width() - 1;
+        self.sender.fail(anyhow!("a tuple was sent to executor {executor}, but the receiving bolt has executors 0 to {last}"));
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.lanes.iter_mut().for_each(|lane| lane.signal(signal, &self.sender.pace));
     }
 }

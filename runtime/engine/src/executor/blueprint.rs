@@ -43,7 +43,7 @@ impl Blueprint {
             };
             let mut context = self.context(id);
             let built = site.guard(|| {
-                let ports = Ports::new(self.consumers(id, &site, &mut joints), pace.clone());
+                let ports = Ports::new(self.targets(id, &site, &mut joints), pace.clone());
                 (component.build)(&mut context, ports, site.clone())
             });
             let Some(built) = built else { break };
@@ -72,7 +72,7 @@ impl Blueprint {
     }
 
     /// What each edge out of `component` leads to, with the number of the output that it leaves from.
-    fn consumers(
+    fn targets(
         &mut self,
         component: usize,
         site: &Site,
@@ -84,16 +84,16 @@ impl Blueprint {
             .iter()
             .enumerate()
             .filter(|(_, edge)| edge.from.component.0 == component);
-        let consumers = edges.map(|(number, edge)| {
-            let consumer = match take(&mut self.links, number) {
+        let targets = edges.map(|(number, edge)| {
+            let target = match take(&mut self.links, number) {
                 Some(links) => {
                     (edge.connect)(Wires { links, seed: self.seed, sender: site.clone() })
                 }
                 None => take(joints, edge.to).expect("an edge without links is fused"),
             };
-            (edge.from.output, consumer)
+            (edge.from.output, target)
         });
-        consumers.collect()
+        targets.collect()
     }
 }
 

@@ -20,8 +20,8 @@ use self::stage::Hook;
 use self::step::Step;
 use crate::component::{Ending, Next};
 use crate::edge::Inbox;
+use crate::edge::Signal;
 use crate::fault::Fault;
-use crate::output::Signal;
 use crate::plan::Deliver;
 
 /// The longest that a busy executor keeps a partly filled batch.
@@ -115,7 +115,7 @@ impl Executor {
             self.flushed = now;
             self.signal(Signal::Flush);
         }
-        self.steps.iter().for_each(Step::publish_counts);
+        self.steps.iter_mut().for_each(Step::publish_counts);
 
         if let Some(fault) = self.pace.take_fault() {
             return Turn::Failed(fault);
@@ -189,7 +189,10 @@ impl Executor {
         if self.fed {
             if dry {
                 self.fed = false;
-                self.steps.iter().for_each(|step| step.call(Hook::Idle));
+                for step in &self.steps {
+                    step.call(Hook::Idle);
+                    step.signal(Signal::Flush);
+                }
             }
             self.resume();
         }

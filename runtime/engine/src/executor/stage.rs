@@ -9,9 +9,13 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::pace::{Pace, Site, TURN};
-use crate::component::{Bolt, Ending, Next, Spout};
+use crate::batch::{Batch, Tuples};
+use crate::component::{Bolt, Ending, Feed, Next, Spout};
 use crate::context::Context;
-use crate::output::{Consumer, Outlet, Outputs};
+use crate::edge::Quota;
+use crate::outlet::{Callee, Target};
+use crate::output::{AnyOutput, Outputs};
+use crate::tuple::Tuple;
 
 /// A hook with no result.
 pub(crate) enum Hook<'a> {
@@ -26,7 +30,7 @@ pub(crate) enum Hook<'a> {
 pub(crate) trait Stage: Any {
     fn call(&mut self, hook: Hook<'_>) -> Result<()>;
 
-    fn outlets(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet));
+    fn outputs(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput));
 
     /// Carries on a bolt's unfinished work.
     fn poll(&mut self) -> Result<Poll<()>> {
@@ -39,7 +43,7 @@ pub(crate) trait Stage: Any {
     }
 }
 
-/// A new stage and, for a bolt, the `Box<dyn Consumer<Input>>` through which it can be fused.
+/// A new stage and, for a bolt, the `Target<Input>` through which it can be fused.
 pub(crate) struct Built {
     pub stage: Rc<RefCell<dyn Stage>>,
     pub joint: Option<Box<dyn Any>>,
@@ -69,7 +73,7 @@ impl<S: Spout> Stage for SpoutStage<S> {
         }
     }
 
-    fn outlets(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+    fn outputs(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
         self.outputs.visit(visit);
     }
 
@@ -102,7 +106,7 @@ pub(crate) struct BoltStage<B: Bolt> {
 impl<B: Bolt> BoltStage<B> {
     pub fn build(bolt: B, outputs: B::Outputs, site: Site) -> Built {
         let stage = Rc::new(RefCell::new(Self { bolt, outputs }));
-        let joint: Box<dyn Consumer<B::Input>> = Box::new(Joint { stage: stage.clone(), site });
+        let joint = Target::Call(Box::new(Joint { stage: stage.clone(), site }));
         Built { stage, joint: Some(Box::new(joint)) }
     }
 }
@@ -118,7 +122,7 @@ impl<B: Bolt> Stage for BoltStage<B> {
         }
     }
 
-    fn outlets(&mut self, visit: &mut dyn FnMut(&mut dyn Outlet)) {
+    fn outputs(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
         self.outputs.visit(visit);
     }
 
@@ -133,14 +137,26 @@ struct Joint<B: Bolt> {
     site: Site,
 }
 
-impl<B: Bolt> Consumer<B::Input> for Joint<B> {
+impl<B: Bolt> Callee<B::Input> for Joint<B> {
     fn push(&mut self, tuple: &B::Input) {
         let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
-        self.site.guard(|| bolt.execute(tuple, outputs));
+        self.site.guard(
+            #[inline(always)]
+            || bolt.execute(tuple, outputs),
+        );
     }
 
-    fn push_owned(&mut self, tuple: <B::Input as ToOwned>::Owned) {
+    fn take(&mut self, staged: &mut <B::Input as Tuple>::Batch) {
         let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
-        self.site.guard(|| bolt.execute_owned(tuple, outputs));
+        self.site.guard(|| match B::FEED {
+            Feed::Borrowed => bolt.execute(staged.get(0), outputs),
+            Feed::Owned => bolt.execute_owned(staged.take_only(), outputs),
+            Feed::Batches => bolt.execute_batch(&mut Tuples::all(staged), outputs),
+        });
+        staged.clear();
+    }
+
+    fn quota(&self) -> Quota {
+        if matches!(B::FEED, Feed::Batches) { Quota::fused::<B::Input>() } else { Quota::NONE }
     }
 }

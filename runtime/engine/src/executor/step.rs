@@ -10,8 +10,8 @@ use super::pace::Site;
 use super::stage::{Hook, Stage};
 use crate::component::Ending;
 use crate::context::Context;
+use crate::edge::Signal;
 use crate::metrics::Counter;
-use crate::output::Signal;
 
 pub(super) struct Step {
     stage: Rc<RefCell<dyn Stage>>,
@@ -19,6 +19,7 @@ pub(super) struct Step {
     context: Context,
     /// What the number of emitted tuples is added to.
     tallies: Vec<Counter>,
+    published: u64,
     opened: bool,
     pub next_tick: Option<Instant>,
 }
@@ -30,7 +31,7 @@ impl Step {
         context: Context,
         tallies: Vec<Counter>,
     ) -> Self {
-        Self { stage, site, context, tallies, opened: false, next_tick: None }
+        Self { stage, site, context, tallies, published: 0, opened: false, next_tick: None }
     }
 
     /// Runs `code` on the stage, unless the executor has failed.
@@ -68,7 +69,7 @@ impl Step {
     pub fn signal(&self, signal: Signal) {
         // Reusing a buffer drops the user's old tuples.
         self.with(|stage| {
-            stage.outlets(&mut |outlet| outlet.signal(signal));
+            stage.outputs(&mut |output| output.signal(signal));
             Ok(())
         });
     }
@@ -77,17 +78,18 @@ impl Step {
     pub fn resume(&self) -> bool {
         let settled = self.with(|stage| {
             let mut settled = true;
-            stage.outlets(&mut |outlet| settled &= outlet.resume());
+            stage.outputs(&mut |output| settled &= output.resume());
             Ok(stage.poll()?.is_ready() && settled)
         });
         settled.unwrap_or(false)
     }
 
-    pub fn publish_counts(&self) {
+    pub fn publish_counts(&mut self) {
         let mut emitted = 0;
-        self.stage.borrow_mut().outlets(&mut |outlet| emitted += outlet.take_emitted());
-        if emitted > 0 {
-            self.tallies.iter().for_each(|tally| tally.add(emitted));
+        self.stage.borrow_mut().outputs(&mut |output| emitted += output.emitted());
+        if emitted > self.published {
+            self.tallies.iter().for_each(|tally| tally.add(emitted - self.published));
+            self.published = emitted;
         }
     }
 

@@ -6,7 +6,9 @@
 mod scalar;
 mod short;
 
+use std::any::TypeId;
 use std::hash::Hash;
+use std::ptr;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,18 @@ pub trait KeyFn<T: ?Sized>: Clone + Send + Sync + 'static {
     /// The canonical bytes of the key of `tuple`.
     #[doc(hidden)]
     fn encode<'a>(&self, tuple: &'a T, scratch: &'a mut Vec<u8>) -> EncodedKey<'a>;
+
+    /// Like `encode`, for a tuple of text that a batch may hold `packed` as a key already.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn encode_packed<'a>(
+        &self,
+        tuple: &'a T,
+        _packed: Option<Short>,
+        scratch: &'a mut Vec<u8>,
+    ) -> EncodedKey<'a> {
+        self.encode(tuple, scratch)
+    }
 }
 
 /// A key that is a part of the tuple.
@@ -51,7 +65,25 @@ where
 
     #[inline(always)]
     fn encode<'a>(&self, tuple: &'a T, scratch: &'a mut Vec<u8>) -> EncodedKey<'a> {
-        EncodedKey::new((self.0)(tuple), scratch)
+        self.encode_packed(tuple, None, scratch)
+    }
+
+    #[inline(always)]
+    fn encode_packed<'a>(
+        &self,
+        tuple: &'a T,
+        packed: Option<Short>,
+        scratch: &'a mut Vec<u8>,
+    ) -> EncodedKey<'a> {
+        let key = (self.0)(tuple);
+        // For `|word| word` the compiler works this out.
+        let whole_text = TypeId::of::<K>() == TypeId::of::<str>()
+            && ptr::addr_eq(key, tuple)
+            && size_of_val(key) == size_of_val(tuple);
+        match packed {
+            Some(packed) if whole_text => EncodedKey::Short(packed),
+            _ => EncodedKey::new(key, scratch),
+        }
     }
 }
 
@@ -140,14 +172,6 @@ pub(crate) enum OwnedKey {
 
 impl OwnedKey {
     #[inline(always)]
-    pub fn new(key: EncodedKey<'_>) -> Self {
-        match key {
-            EncodedKey::Short(short) => Self::Short(short),
-            EncodedKey::Long(bytes) => Self::Long(bytes.into()),
-        }
-    }
-
-    #[inline(always)]
     pub fn encoded(&self) -> EncodedKey<'_> {
         match self {
             Self::Short(short) => EncodedKey::Short(*short),
@@ -164,8 +188,9 @@ pub(crate) fn key_group(hash: u32) -> usize {
 
 /// The executor that owns `group`. Each has one run of neighbouring groups.
 #[inline(always)]
-pub(crate) fn owner(group: usize, executors: usize) -> usize {
-    group * executors / KEY_GROUPS
+pub(crate) fn owner(group: usize, executors: usize) -> u8 {
+    // In 16 bits, so that a loop of these is vectorised.
+    ((group as u16 * executors as u16) >> KEY_GROUPS.ilog2()) as u8
 }
 
 #[cfg(test)]
@@ -232,7 +257,7 @@ mod tests {
     fn key_groups_are_dealt_evenly() {
         for executors in 1..=KEY_GROUPS {
             let mut groups = vec![0; executors];
-            (0..KEY_GROUPS).for_each(|group| groups[owner(group, executors)] += 1);
+            (0..KEY_GROUPS).for_each(|group| groups[usize::from(owner(group, executors))] += 1);
             let share = KEY_GROUPS / executors;
             assert!(groups.iter().all(|&count| count == share || count == share + 1));
         }

@@ -9,7 +9,6 @@ use serde::ser::{Error, Impossible, Serialize, Serializer};
 use super::Short;
 
 // MessagePack's markers.
-const FIXSTR: u8 = 0xa0;
 const UINT64: u8 = 0xcf;
 const INT64: u8 = 0xd3;
 
@@ -71,7 +70,7 @@ impl Serializer for Scalar {
         if text.len() > Short::CAPACITY {
             return Err(Other);
         }
-        Ok(Short::pack(text.as_bytes(), FIXSTR | text.len() as u8))
+        Ok(Short::text(text.as_bytes()))
     }
 
     #[inline(always)]

@@ -1,7 +1,12 @@
 //! Up to 15 bytes and a tag in two machine words, which are copied, compared and hashed without
 //! a branch on their length.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
+
+/// Tags a stub. MessagePack never uses this marker.
+const STUB: u8 = 0xc1;
 
 /// Fifteen bytes of payload, padded with zeros, and then a tag byte.
 #[derive(Clone, Copy, Debug, Eq, Serialize, Deserialize)]
@@ -16,11 +21,19 @@ impl PartialEq for Short {
 
 impl Short {
     pub(crate) const CAPACITY: usize = 15;
+    /// Marks a slot with no key: the stub of a long key of no length.
+    pub(crate) const VACANT: Self = Self::new([0, 0], STUB);
 
     /// `payload` is little-endian and must leave its last byte zero.
     #[inline(always)]
-    pub(crate) fn new(payload: [u64; 2], tag: u8) -> Self {
-        Self([payload[0], payload[1] | u64::from(tag) << 56])
+    pub(crate) const fn new(payload: [u64; 2], tag: u8) -> Self {
+        Self([payload[0], payload[1] | (tag as u64) << 56])
+    }
+
+    /// Packs text of up to `CAPACITY` bytes, tagged with MessagePack's marker for its length.
+    #[inline(always)]
+    pub(crate) fn text(bytes: &[u8]) -> Self {
+        Self::pack(bytes, 0xa0 | bytes.len() as u8)
     }
 
     /// `bytes` must be no longer than `CAPACITY`.
@@ -43,8 +56,23 @@ impl Short {
         Self::new(payload, tag)
     }
 
+    /// Stands in for a long key: its hash, and where its bytes are kept.
     #[inline(always)]
-    pub(crate) fn tag(self) -> u8 {
+    pub(crate) fn stub(hash: u32, bytes: Range<usize>) -> Self {
+        let length = u32::try_from(bytes.len()).expect("a key is past the limit of 4 GiB");
+        Self::new([u64::from(hash) << 32 | u64::from(length), bytes.start as u64], STUB)
+    }
+
+    /// What `stub` was given, if this is a stub.
+    #[inline(always)]
+    pub(crate) fn unstub(self) -> Option<(u32, Range<usize>)> {
+        let [head, start] = self.payload();
+        let start = start as usize;
+        (self.tag() == STUB).then(|| ((head >> 32) as u32, start..start + head as u32 as usize))
+    }
+
+    #[inline(always)]
+    fn tag(self) -> u8 {
         (self.0[1] >> 56) as u8
     }
 

@@ -7,17 +7,21 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::table::Table;
-use crate::component::Bolt;
+use super::STRIDE;
+use crate::batch::{Batch, Tuples};
+use crate::component::{Bolt, Feed};
 use crate::context::Context;
 use crate::key::{EncodedKey, KeyFn, OwnedKey, Short};
 use crate::output::Output;
+use crate::raw::prefetch;
 use crate::tuple::{Data, Tuple};
 
-/// The table is sent on when its keys and totals take this many bytes.
-const TABLE_BYTES: usize = 4 << 20;
-/// How many tuples wait while their part of the table is being prefetched.
-const STAGED: usize = 64;
+/// The number of slots starts here, and doubles while keys keep displacing each other.
+const MIN_SLOTS: usize = 256;
+/// The slots of one combiner stay about this small, so that they stay in the cache.
+const MAX_BYTES: usize = 2 << 20;
+/// A longer key is not kept, so that memory stays bounded.
+const MAX_KEY: usize = 256;
 /// The longest that a busy executor holds back part of a running aggregate.
 const RUNNING_DELAY: Duration = Duration::from_millis(100);
 
@@ -93,13 +97,126 @@ impl<K: Data, A> KeyFn<Partial<A>> for PartialKey<K> {
     }
 }
 
+struct Slot<A> {
+    /// The key, or a stub for the one in `Cache::long`.
+    key: Short,
+    total: Option<A>,
+}
+
+/// Totals by key, where each hash has one slot and a new key displaces the old.
+struct Cache<A> {
+    /// A power of two in length.
+    slots: Box<[Slot<A>]>,
+    /// The long key of each slot. It is empty until there is one.
+    long: Vec<Box<[u8]>>,
+    /// The slots that hold a total.
+    used: Vec<usize>,
+    displaced: usize,
+}
+
+impl<A: Data> Cache<A> {
+    fn new(slots: usize) -> Self {
+        let slots = std::iter::repeat_with(|| Slot { key: Short::VACANT, total: None })
+            .take(slots)
+            .collect();
+        Self { slots, long: Vec::new(), used: Vec::new(), displaced: 0 }
+    }
+
+    #[inline(always)]
+    fn position(&self, hash: u32) -> usize {
+        hash as usize & self.slots.len().wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    fn add<T: ?Sized>(
+        &mut self,
+        aggregate: &impl Aggregate<T, Total = A>,
+        tuple: &T,
+        key: EncodedKey<'_>,
+        hash: u32,
+        out: &mut Output<Partial<A>>,
+    ) {
+        let position = self.position(hash);
+        let slot = &mut self.slots[position];
+        let found = match key {
+            EncodedKey::Short(short) => slot.key == short,
+            EncodedKey::Long(bytes) => {
+                slot.key == Short::stub(hash, 0..bytes.len()) && *self.long[position] == *bytes
+            }
+        };
+        match (&mut slot.total, key) {
+            (Some(total), _) if found => aggregate.add(total, tuple),
+            (_, EncodedKey::Short(short)) => {
+                self.replace(position, short, aggregate.first(tuple), out)
+            }
+            (_, EncodedKey::Long(bytes)) => {
+                self.replace_long(hash, bytes, aggregate.first(tuple), out)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, position: usize, key: Short, total: A, out: &mut Output<Partial<A>>) {
+        match self.put(position, Slot { key, total: Some(total) }) {
+            Some(displaced) => {
+                self.displaced += 1;
+                out.emit_owned(displaced);
+            }
+            None => self.used.push(position),
+        }
+    }
+
+    #[inline(never)]
+    fn replace_long(&mut self, hash: u32, key: &[u8], total: A, out: &mut Output<Partial<A>>) {
+        if key.len() > MAX_KEY {
+            return out.emit_owned(Partial { key: OwnedKey::Long(key.into()), total });
+        }
+        let position = self.position(hash);
+        self.replace(position, Short::stub(hash, 0..key.len()), total, out);
+        self.long.resize_with(self.slots.len(), Box::default);
+        self.long[position] = key.into();
+    }
+
+    /// Fills a slot, and returns what it held.
+    #[inline(always)]
+    fn put(&mut self, position: usize, slot: Slot<A>) -> Option<Partial<A>> {
+        let Slot { key, total } = mem::replace(&mut self.slots[position], slot);
+        let total = total?;
+        let key = if key.unstub().is_some() {
+            OwnedKey::Long(mem::take(&mut self.long[position]))
+        } else {
+            OwnedKey::Short(key)
+        };
+        Some(Partial { key, total })
+    }
+
+    fn grow_if_crowded(&mut self, out: &mut Output<Partial<A>>) {
+        if self.displaced > self.slots.len() / 2 && size_of_val(&*self.slots) * 2 <= MAX_BYTES {
+            self.flush(out);
+            *self = Self::new(self.slots.len() * 2);
+        }
+    }
+
+    #[inline(never)]
+    fn flush(&mut self, out: &mut Output<Partial<A>>) {
+        if !self.used.is_empty() {
+            let used = mem::take(&mut self.used).into_iter();
+            out.emit_all(
+                used.filter_map(|position| {
+                    self.put(position, Slot { key: Short::VACANT, total: None })
+                })
+                .collect::<Vec<_>>(),
+            );
+        }
+    }
+}
+
 /// A bolt that turns tuples into [`Partial`] totals, in bounded memory.
 pub struct Combiner<T: ?Sized, X, A: Aggregate<T>> {
     key: X,
     aggregate: A,
     running: bool,
-    table: Table<A::Total>,
-    staged: Vec<(Short, u32, A::Total)>,
+    cache: Cache<A::Total>,
     seed: u64,
     scratch: Vec<u8>,
 }
@@ -110,32 +227,14 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Combiner<T, X, A> {
         if running {
             context.tick_every(RUNNING_DELAY);
         }
-        let seed = context.seed;
-        let staged = Vec::with_capacity(STAGED);
-        Self { key, aggregate, running, table: Table::new(seed), staged, seed, scratch: Vec::new() }
-    }
-
-    #[inline(never)]
-    fn merge_staged(&mut self) {
-        for &(_, hash, _) in &self.staged {
-            self.table.prefetch_entry(hash);
+        Self {
+            key,
+            aggregate,
+            running,
+            cache: Cache::new(MIN_SLOTS),
+            seed: context.seed,
+            scratch: Vec::new(),
         }
-        for (key, hash, total) in self.staged.drain(..) {
-            let key = EncodedKey::Short(key);
-            match self.table.find(key, hash) {
-                Some(position) => self.aggregate.merge(self.table.value(position), &total),
-                None => _ = self.table.insert(key, hash, total),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn flush(&mut self, out: &mut Output<Partial<A::Total>>) -> Result<()> {
-        self.merge_staged();
-        if self.table.len() > 0 {
-            out.emit_all(self.table.drain(|key, total| Partial { key: OwnedKey::new(key), total }));
-        }
-        Ok(())
     }
 }
 
@@ -143,37 +242,56 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
     type Input = T;
     type Outputs = Output<Partial<A::Total>>;
 
-    #[inline(always)]
+    const FEED: Feed = Feed::Batches;
+
     fn execute(&mut self, tuple: &T, out: &mut Self::Outputs) -> Result<()> {
         let key = self.key.encode(tuple, &mut self.scratch);
-        let hash = key.hash(self.seed);
-        match key {
-            // Staging makes a total for each tuple, which pays only if that allocates nothing.
-            EncodedKey::Short(short) if !mem::needs_drop::<A::Total>() => {
-                self.table.prefetch_slot(hash);
-                self.staged.push((short, hash, self.aggregate.first(tuple)));
-                if self.staged.len() < STAGED {
-                    return Ok(());
-                }
-                self.merge_staged();
+        self.cache.add(&self.aggregate, tuple, key, key.hash(self.seed), out);
+        self.cache.grow_if_crowded(out);
+        Ok(())
+    }
+
+    fn execute_batch(&mut self, tuples: &mut Tuples<'_, T>, out: &mut Self::Outputs) -> Result<()> {
+        let Self { key, aggregate, cache, scratch, .. } = self;
+        let mut hashes = [0; 4 * STRIDE];
+        loop {
+            let (batch, _, stride) = tuples.peek(hashes.len());
+            if stride.is_empty() {
+                cache.grow_if_crowded(out);
+                return Ok(());
             }
-            _ => match self.table.find(key, hash) {
-                Some(position) => self.aggregate.add(self.table.value(position), tuple),
-                None => _ = self.table.insert(key, hash, self.aggregate.first(tuple)),
-            },
+            let (hashes, seed) = (&mut hashes[..stride.len()], self.seed);
+            for (index, hash) in (stride.start..).zip(&mut *hashes) {
+                *hash =
+                    key.encode_packed(batch.get(index), batch.packed(index), scratch).hash(seed);
+            }
+            hashes.iter().for_each(|&hash| {
+                prefetch(cache.slots.as_ptr().wrapping_add(cache.position(hash)))
+            });
+            for (index, &hash) in (stride.start..).zip(&*hashes) {
+                let tuple = batch.get(index);
+                cache.add(
+                    aggregate,
+                    tuple,
+                    key.encode_packed(tuple, batch.packed(index), scratch),
+                    hash,
+                    out,
+                );
+            }
+            tuples.reach(stride.end);
         }
-        if self.table.bytes() >= TABLE_BYTES { self.flush(out) } else { Ok(()) }
     }
 
     fn tick(&mut self, out: &mut Self::Outputs) -> Result<()> {
-        self.flush(out)
+        self.finish(out)
     }
 
     fn idle(&mut self, out: &mut Self::Outputs) -> Result<()> {
-        if self.running { self.flush(out) } else { Ok(()) }
+        if self.running { self.finish(out) } else { Ok(()) }
     }
 
     fn finish(&mut self, out: &mut Self::Outputs) -> Result<()> {
-        self.flush(out)
+        self.cache.flush(out);
+        Ok(())
     }
 }

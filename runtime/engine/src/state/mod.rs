@@ -11,20 +11,17 @@ pub use combiner::{Aggregate, Combiner, Partial, PartialKey};
 pub use kinds::{List, Map, State, Value};
 use table::Table;
 
-use crate::batch::Tuples;
+use crate::batch::{Batch, Tuples};
 use crate::context::Context;
 use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, key_group};
 use crate::tuple::{Data, Tuple};
 
-/// How many tuples ahead an entry is prefetched. Its index slot is fetched twice as far ahead.
-const AHEAD: usize = 12;
-/// State with fewer keys than this stays in the cache, where prefetching only costs.
-const CACHED_KEYS: usize = 4096;
+/// How many tuples have their state prefetched together, a stride before they are executed.
+const STRIDE: usize = 32;
 
 /// The state `S` of each key `K` that one executor owns.
 pub struct KeyedState<K, S> {
     groups: Box<[Table<S>; KEY_GROUPS]>,
-    keys: usize,
     seed: u64,
     scratch: Vec<u8>,
     key: PhantomData<fn() -> K>,
@@ -36,29 +33,30 @@ impl<K: Data, S: State> KeyedState<K, S> {
     pub fn new(context: &Context) -> Self {
         let seed = context.seed;
         let groups = Box::new(std::array::from_fn(|_| Table::new(seed)));
-        Self { groups, keys: 0, seed, scratch: Vec::new(), key: PhantomData }
+        Self { groups, seed, scratch: Vec::new(), key: PhantomData }
     }
 
     /// The number of keys that have state.
     pub fn len(&self) -> usize {
-        self.keys
+        self.groups.iter().map(Table::len).sum()
     }
 
     /// Whether no key has state.
     pub fn is_empty(&self) -> bool {
-        self.keys == 0
+        self.len() == 0
     }
 
     /// Calls `visit` with every key and its state, in no particular order.
     pub fn for_each(&mut self, mut visit: impl FnMut(K, &mut S)) -> Result<()> {
+        let mut outcome = Ok(());
         for table in self.groups.iter_mut() {
-            // Backwards, because a removal moves the last entry.
-            for position in (0..table.len()).rev() {
-                let key = table.key(position).decode()?;
-                change(table, position, &mut self.keys, |state| visit(key, state));
-            }
+            table.for_each(|key, state| match key.decode() {
+                Ok(key) => visit(key, state),
+                Err(error) => outcome = Err(error),
+            });
+            table.remove_all(S::is_empty);
         }
-        Ok(())
+        outcome
     }
 
     /// Calls `execute` with the state of one tuple's key.
@@ -70,7 +68,8 @@ impl<K: Data, S: State> KeyedState<K, S> {
         execute: impl FnOnce(&mut S) -> R,
     ) -> R {
         let key = key.encode(tuple, &mut self.scratch);
-        access(&mut self.groups, &mut self.keys, key, key.hash(self.seed), execute)
+        let hash = key.hash(self.seed);
+        change(&mut self.groups[key_group(hash)], key, hash, execute)
     }
 
     /// Calls `execute` with each tuple from a keyed edge and the state of its key. It reuses the
@@ -83,71 +82,61 @@ impl<K: Data, S: State> KeyedState<K, S> {
         key: &impl KeyFn<T>,
         mut execute: impl FnMut(&T, &mut S) -> Result<()>,
     ) -> Result<()> {
-        let hashes = &tuples.hashes()[tuples.reached()..];
-        let groups = &mut *self.groups;
-        let ahead = if self.keys < CACHED_KEYS { &[] } else { hashes };
-        for &hash in ahead.iter().take(2 * AHEAD) {
-            groups[key_group(hash)].prefetch_slot(hash);
-        }
-        for (index, (&hash, tuple)) in hashes.iter().zip(tuples).enumerate() {
-            if let Some(&near) = ahead.get(index + AHEAD) {
-                groups[key_group(near)].prefetch_entry(near);
-                if let Some(&far) = ahead.get(index + 2 * AHEAD) {
-                    groups[key_group(far)].prefetch_slot(far);
+        loop {
+            let (batch, hashes, stride) = tuples.peek(STRIDE);
+            if stride.is_empty() {
+                return Ok(());
+            }
+            // The first stride of a batch has had none before it.
+            let ahead = if stride.start == 0 { 0 } else { stride.end }
+                ..hashes.len().min(stride.end + STRIDE);
+            self.prefetch(&hashes[ahead]);
+            let Self { groups, scratch, seed, .. } = self;
+            let groups = &mut **groups;
+            for (index, &hash) in (stride.start..).zip(&hashes[stride.clone()]) {
+                let tuple = batch.get(index);
+                let key = key.encode_packed(tuple, batch.packed(index), scratch);
+                debug_assert_eq!(
+                    key.hash(*seed),
+                    hash,
+                    "the key function gave one tuple two different keys"
+                );
+                change(&mut groups[key_group(hash)], key, hash, |state| execute(tuple, state))?;
+                if tuples.is_paused() {
+                    tuples.reach(index + 1);
+                    return Ok(());
                 }
             }
-            let key = key.encode(tuple, &mut self.scratch);
-            debug_assert_eq!(
-                key.hash(self.seed),
-                hash,
-                "the key function gave one tuple two different keys"
-            );
-            access(groups, &mut self.keys, key, hash, |state| execute(tuple, state))?;
+            tuples.reach(stride.end);
         }
-        Ok(())
+    }
+
+    #[inline(never)]
+    fn prefetch(&self, hashes: &[u32]) {
+        hashes.iter().for_each(|&hash| self.groups[key_group(hash)].prefetch(hash));
     }
 
     /// Moves all state out. Each key group's memory is freed as the iterator passes it.
     #[doc(hidden)]
     pub fn drain(&mut self) -> impl Iterator<Item = Result<(K, S)>> + use<K, S> {
-        self.keys = 0;
         let drain = |table: &mut Table<S>| table.drain(|key, state| Ok((key.decode()?, state)));
         self.groups.iter_mut().map(drain).collect::<Vec<_>>().into_iter().flatten()
     }
 }
 
-#[inline(always)]
-fn access<S: State, R>(
-    groups: &mut [Table<S>; KEY_GROUPS],
-    keys: &mut usize,
-    key: EncodedKey<'_>,
-    hash: u32,
-    execute: impl FnOnce(&mut S) -> R,
-) -> R {
-    let table = &mut groups[key_group(hash)];
-    let position = match table.find(key, hash) {
-        Some(position) => position,
-        None => {
-            *keys += 1;
-            table.insert(key, hash, S::default())
-        }
-    };
-    change(table, position, keys, execute)
-}
-
-/// The one place where user code gets to change a key's state.
+/// The one place where a tuple gets to change its key's state.
 #[inline(always)]
 fn change<S: State, R>(
     table: &mut Table<S>,
-    position: usize,
-    keys: &mut usize,
+    key: EncodedKey<'_>,
+    hash: u32,
     change: impl FnOnce(&mut S) -> R,
 ) -> R {
+    let position = table.entry(key, hash);
     let state = table.value(position);
     let result = change(state);
     if state.is_empty() {
         table.remove(position);
-        *keys -= 1;
     }
     result
 }

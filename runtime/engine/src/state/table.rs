@@ -1,261 +1,265 @@
 //! The hash table behind keyed state.
 //!
-//! Entries lie side by side in order of arrival, under an open-addressed index of four bytes a
-//! slot. Unlike a library table, it lets a caller prefetch both from the hash alone.
+//! It is one flat array, probed linearly, so a key costs one cache miss. Unlike a library table,
+//! it lets a caller prefetch that from the hash alone.
 
-use std::ops::Range;
+use std::mem;
 
 use crate::key::{EncodedKey, Short};
 use crate::raw::prefetch;
 
-/// A slot is zero, or a tag byte from the hash above an entry's position plus one.
-const POSITION: u32 = 0x00ff_ffff;
-/// The most keys in one table, which is as many as the hash's 24 free bits can spread.
-const MAX_KEYS: usize = 1 << 23;
-/// Tags an entry whose key is in `Table::long`. MessagePack never uses this marker.
-const LONG: u8 = 0xc1;
+/// The most slots in one table, which is as many as the hash's 24 free bits can name.
+const MAX_SLOTS: usize = 1 << 24;
+const MIN_SLOTS: usize = 16;
 
-struct Entry<V> {
+struct Slot<V> {
     key: Short,
     value: V,
 }
 
+impl<V: Default> Default for Slot<V> {
+    fn default() -> Self {
+        Self { key: Short::VACANT, value: V::default() }
+    }
+}
+
 pub(crate) struct Table<V> {
-    /// A power of two in length, and at most half full.
-    index: Box<[u32]>,
-    entries: Vec<Entry<V>>,
+    /// A power of two in length, and never full.
+    slots: Box<[Slot<V>]>,
+    /// Apart, so that the part above is small and many tables' stay in the cache.
+    rest: Box<Rest>,
+}
+
+#[derive(Default)]
+struct Rest {
+    keys: usize,
     /// The bytes of long keys, of which `garbage` belong to removed ones.
     long: Vec<u8>,
     garbage: usize,
     seed: u64,
 }
 
-#[inline(always)]
-fn tag(hash: u32) -> u32 {
-    (hash ^ hash << 8) & !POSITION
+fn vacant_slots<V: Default>(count: usize) -> Box<[Slot<V>]> {
+    std::iter::repeat_with(Slot::default).take(count).collect()
 }
 
-/// The entry in an occupied slot.
-#[inline(always)]
-fn position(slot: u32) -> usize {
-    ((slot & POSITION) as usize).wrapping_sub(1)
-}
-
-/// What an entry holds in place of a long key: its hash, and where its bytes are.
-fn stub(hash: u32, bytes: Range<usize>) -> Short {
-    let length = u32::try_from(bytes.len()).expect("a key is longer than 4 GiB");
-    Short::new([u64::from(hash) << 32 | u64::from(length), bytes.start as u64], LONG)
-}
-
-/// The hash and the place of the long key that `key` stands for, if it is a stub.
-#[inline(always)]
-fn unstub(key: Short) -> Option<(u32, Range<usize>)> {
-    let [head, start] = key.payload();
-    let start = start as usize;
-    (key.tag() == LONG).then(|| ((head >> 32) as u32, start..start + head as u32 as usize))
+/// How many keys fit in `slots`. Small tables are kept emptier, which costs little memory.
+fn room(slots: usize) -> usize {
+    if slots < 256 { slots / 4 } else { slots / 4 * 3 }
 }
 
 #[inline(always)]
 fn resolve(key: Short, long: &[u8]) -> EncodedKey<'_> {
-    match unstub(key) {
+    match key.unstub() {
         Some((_, bytes)) => EncodedKey::Long(&long[bytes]),
         None => EncodedKey::Short(key),
     }
 }
 
-impl<V> Table<V> {
+impl<V: Default> Table<V> {
     pub fn new(seed: u64) -> Self {
-        Self { index: Box::new([0; 16]), entries: Vec::new(), long: Vec::new(), garbage: 0, seed }
+        Self { slots: vacant_slots(MIN_SLOTS), rest: Box::new(Rest { seed, ..Rest::default() }) }
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    /// The bytes in use, not counting what the values have on the heap.
-    pub fn bytes(&self) -> usize {
-        size_of_val(self.entries.as_slice()) + self.long.len()
+        self.rest.keys
     }
 
     #[inline(always)]
-    fn wrap(&self, slot: usize) -> usize {
-        slot & (self.index.len() - 1)
+    fn wrap(&self, position: usize) -> usize {
+        position & self.slots.len().wrapping_sub(1)
     }
 
-    /// The first step in getting ready for `find`.
+    /// Where the search for a hash starts.
     #[inline(always)]
-    pub fn prefetch_slot(&self, hash: u32) {
-        prefetch(self.index.as_ptr().wrapping_add(self.wrap(hash as usize)));
+    fn home(&self, hash: u32) -> usize {
+        self.wrap(hash as usize)
     }
 
-    /// The second step, once the first has had time to finish.
+    /// Starts loading the slot that `entry` will look at first.
     #[inline(always)]
-    pub fn prefetch_entry(&self, hash: u32) {
-        let home = self.index[self.wrap(hash as usize)];
-        let next = self.index[self.wrap(hash as usize + 1)];
-        let likely = std::hint::select_unpredictable(home & !POSITION == tag(hash), home, next);
-        let entry = self.entries.as_ptr().wrapping_add(position(likely));
-        prefetch(entry);
-        prefetch(entry.wrapping_add(1).cast::<u8>().wrapping_sub(1));
+    pub fn prefetch(&self, hash: u32) {
+        let slot = self.slots.as_ptr().wrapping_add(self.home(hash));
+        prefetch(slot);
+        if size_of::<Slot<V>>() > 32 {
+            prefetch(slot.cast::<u8>().wrapping_add(64));
+        }
     }
 
-    /// The position of `key`'s entry.
+    /// The position of `key`, which is added with a default value if it is new.
     #[inline(always)]
-    pub fn find(&self, key: EncodedKey<'_>, hash: u32) -> Option<usize> {
+    pub fn entry(&mut self, key: EncodedKey<'_>, hash: u32) -> usize {
         match key {
-            EncodedKey::Short(short) => self.probe(hash, |stored| stored == short),
-            EncodedKey::Long(_) => self.find_long(key, hash),
+            EncodedKey::Short(short) if self.slots[self.home(hash)].key == short => self.home(hash),
+            EncodedKey::Short(short) => self.short_entry(short, hash),
+            EncodedKey::Long(bytes) => self.long_entry(bytes, hash),
         }
     }
 
     #[inline(never)]
-    fn find_long(&self, key: EncodedKey<'_>, hash: u32) -> Option<usize> {
-        self.probe(hash, |stored| resolve(stored, &self.long) == key)
-    }
-
-    #[inline(always)]
-    fn probe(&self, hash: u32, matches: impl Fn(Short) -> bool) -> Option<usize> {
-        let mut at = hash as usize;
-        loop {
-            let slot = self.index[self.wrap(at)];
-            if slot == 0 {
-                return None;
-            }
-            if slot & !POSITION == tag(hash) && matches(self.entries[position(slot)].key) {
-                return Some(position(slot));
-            }
-            at += 1;
+    fn short_entry(&mut self, key: Short, hash: u32) -> usize {
+        let at = self.probe(hash, |stored| stored == key);
+        if self.slots[at].key == Short::VACANT {
+            return self.occupy(at, key, hash);
         }
-    }
-
-    /// Adds a key that is not in the table, and returns its position.
-    #[inline(always)]
-    pub fn insert(&mut self, key: EncodedKey<'_>, hash: u32, value: V) -> usize {
-        let key = match key {
-            EncodedKey::Short(short) => short,
-            EncodedKey::Long(bytes) => self.store_long(bytes, hash),
-        };
-        self.push(key, hash, value)
+        // The key changes places with the one in its home slot, so frequent keys stay at home.
+        let home = self.home(hash);
+        self.slots.swap(home, at);
+        home
     }
 
     #[inline(never)]
-    fn store_long(&mut self, bytes: &[u8], hash: u32) -> Short {
-        let start = self.long.len();
-        self.long.extend_from_slice(bytes);
-        stub(hash, start..self.long.len())
-    }
-
-    #[inline(never)]
-    fn push(&mut self, key: Short, hash: u32, value: V) -> usize {
-        let position = self.entries.len();
-        if position >= self.index.len() / 2 {
-            assert!(position < MAX_KEYS, "a key group is past the limit of {MAX_KEYS} keys");
-            self.reindex(self.index.len() * 2);
+    fn long_entry(&mut self, key: &[u8], hash: u32) -> usize {
+        let at = self.probe(hash, |stored| {
+            stored
+                .unstub()
+                .is_some_and(|(other, bytes)| other == hash && self.rest.long[bytes] == *key)
+        });
+        if self.slots[at].key != Short::VACANT {
+            return at;
         }
-        self.entries.push(Entry { key, value });
-        self.link(hash, position);
-        position
+        let key = self.store_long(key, hash);
+        self.occupy(at, key, hash)
     }
 
+    /// The first slot from the hash's home that is vacant or `matches`.
     #[inline(always)]
-    fn link(&mut self, hash: u32, position: usize) {
-        let mut at = self.wrap(hash as usize);
-        while self.index[at] != 0 {
-            at = self.wrap(at + 1);
-        }
-        self.index[at] = tag(hash) | (position as u32 + 1);
-    }
-
-    /// Older keys are linked first. They tend to be the frequent ones, and get their home slots.
-    #[cold]
-    fn reindex(&mut self, slots: usize) {
-        self.index = vec![0; slots].into();
-        for position in 0..self.entries.len() {
-            self.link(self.hash_at(position), position);
-        }
-    }
-
-    #[inline(always)]
-    fn hash_at(&self, position: usize) -> u32 {
-        let key = self.entries[position].key;
-        unstub(key).map_or_else(|| EncodedKey::Short(key).hash(self.seed), |(hash, _)| hash)
-    }
-
-    #[inline(always)]
-    pub fn value(&mut self, position: usize) -> &mut V {
-        &mut self.entries[position].value
-    }
-
-    pub fn key(&self, position: usize) -> EncodedKey<'_> {
-        resolve(self.entries[position].key, &self.long)
-    }
-
-    /// Removes an entry. The last entry takes its position.
-    #[inline(never)]
-    pub fn remove(&mut self, removed: usize) {
-        self.unlink(removed);
-        let last = self.entries.len() - 1;
-        if removed != last {
-            let at = self.slot_of(last);
-            self.index[at] = self.index[at] & !POSITION | (removed as u32 + 1);
-        }
-        if let Some((_, bytes)) = unstub(self.entries.swap_remove(removed).key) {
-            self.garbage += bytes.len();
-            // A compaction visits every entry, so it waits for at least that much garbage.
-            if self.garbage > (self.long.len() / 2).max(self.entries.len()) {
-                self.compact();
-            }
-        }
-        if self.index.len() > 64 && self.entries.len() < self.index.len() / 16 {
-            self.reindex(self.index.len() / 4);
-            self.entries.shrink_to(self.index.len() / 2);
-        }
-    }
-
-    fn slot_of(&self, entry: usize) -> usize {
-        let mut at = self.wrap(self.hash_at(entry) as usize);
-        while position(self.index[at]) != entry {
+    fn probe(&self, hash: u32, matches: impl Fn(Short) -> bool) -> usize {
+        let mut at = self.home(hash);
+        while !(matches(self.slots[at].key) | (self.slots[at].key == Short::VACANT)) {
             at = self.wrap(at + 1);
         }
         at
     }
 
-    /// Empties an entry's slot, and moves back the slots that had been pushed past it.
-    fn unlink(&mut self, entry: usize) {
-        let mut hole = self.slot_of(entry);
+    #[inline(always)]
+    fn occupy(&mut self, mut at: usize, key: Short, hash: u32) -> usize {
+        if self.rest.keys >= room(self.slots.len()) {
+            assert!(
+                self.slots.len() < MAX_SLOTS,
+                "a key group is past the limit of {} keys",
+                room(MAX_SLOTS)
+            );
+            self.resize(self.slots.len() * if self.slots.len() < 4096 { 4 } else { 2 });
+            at = self.probe(hash, |_| false);
+        }
+        self.rest.keys += 1;
+        self.slots[at].key = key;
+        at
+    }
+
+    fn store_long(&mut self, bytes: &[u8], hash: u32) -> Short {
+        let start = self.rest.long.len();
+        self.rest.long.extend_from_slice(bytes);
+        Short::stub(hash, start..self.rest.long.len())
+    }
+
+    #[cold]
+    fn resize(&mut self, slots: usize) {
+        for slot in mem::replace(&mut self.slots, vacant_slots(slots)) {
+            if slot.key != Short::VACANT {
+                let at = self.probe(self.hash(slot.key), |_| false);
+                self.slots[at] = slot;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn hash(&self, key: Short) -> u32 {
+        key.unstub().map_or_else(|| EncodedKey::Short(key).hash(self.rest.seed), |(hash, _)| hash)
+    }
+
+    #[inline(always)]
+    pub fn value(&mut self, position: usize) -> &mut V {
+        &mut self.slots[position].value
+    }
+
+    /// Calls `visit` with each key and value.
+    pub fn for_each(&mut self, mut visit: impl FnMut(EncodedKey<'_>, &mut V)) {
+        for at in scattered(self.slots.len()) {
+            let Slot { key, value } = &mut self.slots[at];
+            if *key != Short::VACANT {
+                visit(resolve(*key, &self.rest.long), value);
+            }
+        }
+    }
+
+    /// Removes the keys whose value is `unwanted`.
+    pub fn remove_all(&mut self, unwanted: impl Fn(&V) -> bool) {
+        // Backwards from a vacancy, so that a removal moves only slots that were already seen.
+        let start = self.probe(0, |_| false);
+        for back in 1..self.slots.len() {
+            let at = self.wrap(start.wrapping_sub(back));
+            if self.slots[at].key != Short::VACANT && unwanted(&self.slots[at].value) {
+                self.vacate(at);
+            }
+        }
+        self.tidy();
+    }
+
+    #[inline(never)]
+    pub fn remove(&mut self, position: usize) {
+        self.vacate(position);
+        self.tidy();
+    }
+
+    /// Empties a slot, and moves back the slots that had been pushed past it.
+    fn vacate(&mut self, mut hole: usize) {
+        self.rest.keys -= 1;
+        self.rest.garbage +=
+            mem::take(&mut self.slots[hole]).key.unstub().map_or(0, |(_, bytes)| bytes.len());
         let mut at = self.wrap(hole + 1);
-        while self.index[at] != 0 {
-            let home = self.hash_at(position(self.index[at])) as usize;
+        while self.slots[at].key != Short::VACANT {
+            let home = self.home(self.hash(self.slots[at].key));
             if self.wrap(at.wrapping_sub(home)) >= self.wrap(at.wrapping_sub(hole)) {
-                self.index[hole] = self.index[at];
+                self.slots.swap(hole, at);
                 hole = at;
             }
             at = self.wrap(at + 1);
         }
-        self.index[hole] = 0;
     }
 
-    fn compact(&mut self) {
-        let old = std::mem::take(&mut self.long);
-        for position in 0..self.entries.len() {
-            if let Some((hash, bytes)) = unstub(self.entries[position].key) {
-                self.entries[position].key = self.store_long(&old[bytes], hash);
-            }
+    /// Gives back the memory of removed keys, once there is enough to pay for the work.
+    fn tidy(&mut self) {
+        if self.slots.len() > 4 * MIN_SLOTS && self.rest.keys < self.slots.len() / 32 {
+            self.resize((self.rest.keys * 4).next_power_of_two().max(MIN_SLOTS));
         }
-        self.garbage = 0;
+        if self.rest.garbage > (self.rest.long.len() / 2).max(self.slots.len() * 4) {
+            let old = mem::take(&mut self.rest.long);
+            for at in 0..self.slots.len() {
+                if let Some((hash, bytes)) =
+                    self.slots[at].key.unstub().filter(|(_, bytes)| !bytes.is_empty())
+                {
+                    self.slots[at].key = self.store_long(&old[bytes], hash);
+                }
+            }
+            self.rest.garbage = 0;
+        }
     }
 
-    /// Moves every entry out through `convert`. The table is empty at once, and keeps its index.
-    pub fn drain<R, F>(&mut self, mut convert: F) -> impl Iterator<Item = R> + use<V, R, F>
-    where
-        F: FnMut(EncodedKey<'_>, V) -> R,
-    {
-        self.index.fill(0);
-        self.garbage = 0;
-        let long = std::mem::take(&mut self.long);
-        let entries = std::mem::take(&mut self.entries);
-        entries.into_iter().map(move |entry| convert(resolve(entry.key, &long), entry.value))
+    /// Moves every key and value out through `convert`. The table is empty at once.
+    pub fn drain<R, F: FnMut(EncodedKey<'_>, V) -> R>(
+        &mut self,
+        mut convert: F,
+    ) -> impl Iterator<Item = R> + use<V, R, F> {
+        let Self { mut slots, rest } = mem::replace(self, Self::new(self.rest.seed));
+        scattered(slots.len()).filter_map(move |at| {
+            let Slot { key, value } = &mut slots[at];
+            (*key != Short::VACANT).then(|| convert(resolve(*key, &rest.long), mem::take(value)))
+        })
     }
+}
+
+/// Every position below `slots`, in short runs spread evenly over the table.
+///
+/// Keys that came out in slot order would pile up in one stretch of the next bolt's table, which
+/// has the same hash, and take quadratic time to add.
+fn scattered(slots: usize) -> impl Iterator<Item = usize> {
+    let runs = slots / MIN_SLOTS;
+    let step = (runs * 618 / 1000) | 1;
+    (0..slots).map(move |at| {
+        ((at / MIN_SLOTS).wrapping_mul(step) & (runs - 1)) * MIN_SLOTS + at % MIN_SLOTS
+    })
 }
 
 #[cfg(test)]
@@ -282,36 +286,54 @@ mod tests {
             for (step, &(id, dice)) in steps.iter().enumerate() {
                 let key = EncodedKey::new(&name(id), &mut scratch);
                 let hash = key.hash(seed);
-                let found = table.find(key, hash);
-                prop_assert_eq!(found.map(|at| *table.value(at)), model.get(&name(id)).copied());
+                let at = table.entry(key, hash);
+                prop_assert_eq!(*table.value(at), model.get(&name(id)).copied());
                 // Growing and shrinking take turns.
-                let adding = dice < if step / 1000 == 1 { 3 } else { 80 };
-                match (found, adding) {
-                    (Some(at), true) => *table.value(at) = step,
-                    (None, true) => _ = table.insert(key, hash, step),
-                    (Some(at), false) => table.remove(at),
-                    (None, false) => {}
+                if dice < if step / 1000 == 1 { 3 } else { 80 } {
+                    *table.value(at) = Some(step);
+                    model.insert(name(id), step);
+                } else {
+                    table.remove(at);
+                    model.remove(&name(id));
                 }
-                if adding { model.insert(name(id), step) } else { model.remove(&name(id)) };
+                if step % 700 == 699 {
+                    table.for_each(|_, value| *value = value.filter(|step| step % 3 != 0));
+                    table.remove_all(Option::is_none);
+                    model.retain(|_, step| *step % 3 != 0);
+                }
+                prop_assert_eq!(table.len(), model.len());
             }
-            let drained: BTreeMap<String, _> = table.drain(|key, value| (key.decode().unwrap(), value)).collect();
+            let drained: BTreeMap<String, _> = table.drain(|key, value| (key.decode().unwrap(), value.unwrap())).collect();
             prop_assert_eq!(drained, model);
         }
+    }
+
+    fn entry(table: &mut Table<()>, name: &str) -> usize {
+        let scratch = &mut Vec::new();
+        let key = EncodedKey::new(name, scratch);
+        table.entry(key, key.hash(0))
     }
 
     #[test]
     fn removed_keys_give_their_memory_back() {
         let mut table = Table::new(0);
-        let mut scratch = Vec::new();
-        for id in 0..30_000 {
-            let key = EncodedKey::new(&name(id), &mut scratch);
-            table.insert(key, key.hash(0), ());
+        (0..30_000).for_each(|id| _ = entry(&mut table, &name(id)));
+        for id in 10..30_000 {
+            let at = entry(&mut table, &name(id));
+            table.remove(at);
         }
-        while table.len() > 10 {
-            table.remove(0);
+        assert!(table.slots.len() <= 256 && table.rest.long.len() <= 1500);
+    }
+
+    #[test]
+    fn one_table_drains_into_another_without_piling_up() {
+        let (mut from, mut to) = (Table::new(0), Table::new(0));
+        (0..45_000).for_each(|id| _ = entry(&mut from, &id.to_string()));
+        let mut probes = 0;
+        for (name, hash) in from.drain(|key, ()| (key.decode::<String>().unwrap(), key.hash(0))) {
+            let at = entry(&mut to, &name);
+            probes += to.wrap(at.wrapping_sub(to.home(hash)));
         }
-        assert!(
-            table.index.len() <= 256 && table.entries.capacity() <= 128 && table.long.len() <= 700
-        );
+        assert!(probes < 45_000 * 20, "{probes} probes");
     }
 }

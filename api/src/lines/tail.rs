@@ -1,0 +1,161 @@
+//! One followed file: how far it has been read, and whether it is still the file that was read.
+
+use std::fs::{File, Metadata};
+use std::io::{ErrorKind, Seek, SeekFrom};
+use std::mem;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use super::buffer::{LineBuffer, cannot_read};
+
+/// How many bytes are compared to tell whether two stretches of a file are the same.
+const SAMPLE: usize = 256;
+
+pub(super) type FileId = (u64, u64);
+
+pub(super) fn file_id(metadata: &Metadata) -> FileId {
+    (metadata.dev(), metadata.ino())
+}
+
+pub(super) enum Refill {
+    Line,
+    CaughtUp,
+    Truncated,
+}
+
+pub(super) struct Tail {
+    pub id: FileId,
+    pub buffer: LineBuffer,
+    /// When the file last grew or was last seen under its path.
+    pub alive: Instant,
+    /// When its size was last seen to change.
+    pub changed: Instant,
+    file: File,
+    position: u64,
+    /// The size to read up to before the next file has its turn.
+    size: u64,
+    /// The first and the last bytes read.
+    head: Vec<u8>,
+    last: Vec<u8>,
+}
+
+impl Tail {
+    /// Nothing is read until it has been measured.
+    pub fn open(path: Arc<Path>, now: Instant) -> Result<Self> {
+        let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
+        let (metadata, file) = opened.with_context(|| cannot_read(&path))?;
+        let (id, buffer) = (file_id(&metadata), LineBuffer::new(path, 0));
+        Ok(Self {
+            id,
+            buffer,
+            alive: now,
+            changed: now,
+            file,
+            position: 0,
+            size: 0,
+            head: Vec::new(),
+            last: Vec::new(),
+        })
+    }
+
+    pub fn measure(&mut self, now: Instant) -> Result<()> {
+        let size = self.file.metadata().with_context(|| cannot_read(self.buffer.name()))?.len();
+        if mem::replace(&mut self.size, size) != size {
+            (self.changed, self.alive) = (now, now);
+        }
+        Ok(())
+    }
+
+    pub fn is_unread(&self) -> bool {
+        self.position == 0 && self.size > 0
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.position >= self.size && !self.buffer.has_line()
+    }
+
+    /// Reads until there is a line, or no reason to go on.
+    pub fn refill(&mut self) -> Result<Refill> {
+        while !self.buffer.has_line() {
+            if self.was_truncated()? {
+                return Ok(Refill::Truncated);
+            }
+            let new =
+                if self.position < self.size { self.buffer.fill(&mut self.file)? } else { &[] };
+            if new.is_empty() {
+                self.buffer.shrink();
+                return Ok(Refill::CaughtUp);
+            }
+            self.position += new.len() as u64;
+            self.head.extend(new.iter().take(SAMPLE - self.head.len()));
+            self.last.extend_from_slice(&new[new.len().saturating_sub(SAMPLE)..]);
+            self.last.drain(..self.last.len().saturating_sub(SAMPLE));
+        }
+        Ok(Refill::Line)
+    }
+
+    /// Comparing bytes also notices a file that has grown back past its old size.
+    fn was_truncated(&self) -> Result<bool> {
+        Ok(self.sample(self.position)?.as_ref() != Some(&self.last))
+    }
+
+    /// The bytes before offset `end`, if the file is that long.
+    fn sample(&self, end: u64) -> Result<Option<Vec<u8>>> {
+        let mut bytes = vec![0; end.min(SAMPLE as u64) as usize];
+        let start = end - bytes.len() as u64;
+        match self.file.read_exact_at(&mut bytes, start) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
+            read => read.map(|()| Some(bytes)).with_context(|| cannot_read(self.buffer.name())),
+        }
+    }
+
+    /// The first of `others` of which this unread file may be a copy, whole or in the making.
+    pub fn copied_from<'a>(
+        &self,
+        others: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<Option<&'a Self>> {
+        let Some(head) = self.sample(self.size.min(SAMPLE as u64))? else { return Ok(None) };
+        for other in others {
+            if other.head.is_empty()
+                || !head.iter().zip(&other.head).all(|(ours, theirs)| ours == theirs)
+            {
+                continue;
+            }
+            let agrees = self.sample(other.position)?.is_none_or(|sample| sample == other.last);
+            if agrees
+                && (self.sample(self.size)? == other.sample(self.size)? || other.was_truncated()?)
+            {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Carries on in this copy from where `original` was when it was truncated.
+    pub fn succeed(&mut self, original: &mut Self) -> Result<()> {
+        let position = original.position.min(self.size);
+        self.position = self
+            .file
+            .seek(SeekFrom::Start(position))
+            .with_context(|| cannot_read(self.buffer.name()))?;
+        self.last = self.sample(position)?.unwrap_or_default();
+        self.head = original.head.clone();
+        self.buffer.take_over(&mut original.buffer);
+        Ok(())
+    }
+
+    /// Starts again after a truncation, once the unfinished line from before it has been taken.
+    pub fn restart(&mut self) -> Result<()> {
+        self.buffer.end();
+        if !self.buffer.has_line() {
+            self.file.rewind().with_context(|| cannot_read(self.buffer.name()))?;
+            self.buffer = LineBuffer::new(self.buffer.name().clone(), 0);
+            (self.position, self.head, self.last) = (0, Vec::new(), Vec::new());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! The first step of an emitted tuple: a call to a fused bolt, or a place in a buffer for an edge.
+//!
+//! Emitting to an edge only appends to that buffer, in code that is inlined into the user's.
+//! Hashing and routing then run over the whole buffer in tight loops.
+
+use std::borrow::Borrow;
+
+use crate::batch::Batch;
+use crate::edge::{Fan, Quota, Router, Signal};
+use crate::tuple::Tuple;
+
+/// Takes tuples one at a time, by reference.
+pub(crate) trait Callee<T: Tuple + ?Sized> {
+    fn push(&mut self, tuple: &T);
+
+    /// Takes what is staged. With no quota that is one tuple.
+    fn take(&mut self, staged: &mut T::Batch) {
+        self.push(staged.get(0));
+        staged.clear();
+    }
+
+    /// How much to stage for `take`.
+    fn quota(&self) -> Quota {
+        Quota::NONE
+    }
+
+    fn signal(&mut self, _signal: Signal) {}
+}
+
+/// What an outlet leads to.
+pub(crate) enum Target<T: Tuple + ?Sized> {
+    /// A fused bolt, or a grouping that copies a tuple to any number of executors.
+    Call(Box<dyn Callee<T>>),
+    /// An edge that takes tuples by the buffer.
+    Edge(Box<dyn Router<T>>),
+    /// An edge on which the sender picks the executor.
+    Direct(Fan<T>),
+    /// No target, or several.
+    Many(Vec<Outlet<T>>),
+}
+
+pub(crate) struct Outlet<T: Tuple + ?Sized> {
+    staged: T::Batch,
+    /// What the staged tuples have been charged.
+    charge: usize,
+    /// How much to stage. With no quota, each tuple is handed on at once.
+    quota: Quota,
+    target: Target<T>,
+    handed_on: u64,
+}
+
+impl<T: Tuple + ?Sized> Outlet<T> {
+    /// An outlet that gives each tuple to all of `targets`.
+    pub fn to_all(targets: Vec<Target<T>>) -> Self {
+        let new = |target| Self {
+            staged: T::Batch::default(),
+            charge: 0,
+            quota: Quota::NONE,
+            target,
+            handed_on: 0,
+        };
+        match <[_; 1]>::try_from(targets) {
+            Ok([target]) => new(target),
+            Err(targets) => new(Target::Many(targets.into_iter().map(new).collect())),
+        }
+    }
+
+    /// Whether `push` goes straight to the buffer.
+    #[inline(always)]
+    pub fn packs(&self) -> bool {
+        self.quota.copies
+    }
+
+    #[inline(always)]
+    pub fn emitted(&self) -> u64 {
+        self.handed_on + self.staged.len() as u64
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, tuple: &T) {
+        if self.packs() {
+            let bytes = self.staged.push(tuple);
+            if self.charge_for(bytes) {
+                self.spill();
+            }
+        } else if let (Target::Call(callee), 0) = (&mut self.target, self.charge) {
+            self.handed_on += 1;
+            callee.push(tuple);
+        } else {
+            self.push_to(0, tuple);
+        }
+    }
+
+    /// Sends to `executor` on a direct edge. Other targets route the tuple as they always do.
+    #[inline(never)]
+    pub fn push_to(&mut self, executor: usize, tuple: &T) {
+        self.spill_to_callee();
+        match &mut self.target {
+            Target::Call(callee) => callee.push(tuple),
+            Target::Direct(fan) => fan.push_to(executor, tuple),
+            Target::Many(outlets) => {
+                outlets.iter_mut().for_each(|outlet| outlet.push_to(executor, tuple))
+            }
+            Target::Edge(_) => {
+                let bytes = self.staged.push(tuple);
+                if self.charge_for(bytes) {
+                    self.spill();
+                }
+                return;
+            }
+        }
+        self.handed_on += 1;
+    }
+
+    #[inline(always)]
+    pub fn push_owned(&mut self, tuple: T::Owned) {
+        if self.stage_owned(tuple) {
+            self.spill();
+        }
+    }
+
+    /// Adds a tuple to the buffer, and says whether the caller must now `spill` or `unstage`.
+    #[inline(always)]
+    pub fn stage_owned(&mut self, tuple: T::Owned) -> bool {
+        let bytes = self.staged.push_owned(tuple);
+        self.charge_for(bytes)
+    }
+
+    /// Takes back the tuple that a stalled outlet has just staged.
+    pub fn unstage(&mut self) -> T::Owned {
+        self.charge = 0;
+        self.staged.take_only()
+    }
+
+    #[inline(always)]
+    fn charge_for(&mut self, bytes: usize) -> bool {
+        self.charge += bytes.max(self.quota.price);
+        self.charge >= self.quota.bytes
+    }
+
+    /// Hands on what is staged, which must be something.
+    #[inline(never)]
+    pub fn spill(&mut self) {
+        self.handed_on += self.staged.len() as u64;
+        let charge = std::mem::take(&mut self.charge);
+        match &mut self.target {
+            Target::Call(callee) => callee.take(&mut self.staged),
+            Target::Edge(router) => self.quota = router.take(&mut self.staged, charge),
+            Target::Direct(fan) => fan.push_to(0, self.staged.take_only().borrow()),
+            Target::Many(outlets) => {
+                let tuple = self.staged.take_only();
+                if let Some((last, others)) = outlets.split_last_mut() {
+                    others.iter_mut().for_each(|outlet| outlet.push(tuple.borrow()));
+                    last.push_owned(tuple);
+                }
+            }
+        }
+    }
+
+    /// Empties the buffer and gives up the quota, so that the caller sees the next tuple.
+    pub fn stall(&mut self) {
+        if self.staged.len() > 0 {
+            self.spill();
+        }
+        self.quota = Quota::NONE;
+    }
+
+    fn spill_to_callee(&mut self) {
+        if matches!(self.target, Target::Call(_)) && self.staged.len() > 0 {
+            self.spill();
+        }
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.spill_to_callee();
+        if let Target::Edge(router) = &mut self.target
+            && self.staged.len() > 0
+            && router.wants_rest(signal)
+        {
+            self.spill();
+        }
+        match &mut self.target {
+            Target::Call(callee) => {
+                callee.signal(signal);
+                self.quota = callee.quota();
+            }
+            Target::Edge(router) => router.signal(signal),
+            Target::Direct(fan) => fan.signal(signal),
+            Target::Many(outlets) => outlets.iter_mut().for_each(|outlet| outlet.signal(signal)),
+        }
+    }
+
+    /// How many executors `push_to` can choose from.
+    pub fn receivers(&self) -> usize {
+        self.direct_receivers().unwrap_or(1)
+    }
+
+    fn direct_receivers(&self) -> Option<usize> {
+        match &self.target {
+            Target::Direct(fan) => Some(fan.width()),
+            Target::Many(outlets) => outlets.iter().filter_map(Self::direct_receivers).min(),
+            Target::Call(_) | Target::Edge(_) => None,
+        }
+    }
+}
