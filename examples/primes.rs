@@ -1,9 +1,10 @@
 //! Lists prime numbers. It shows the `Spout` and `Bolt` traits implemented by hand.
 
+use std::fmt::Write;
 use std::ops::Range;
 use std::process::ExitCode;
 
-use koel::{Bolt, Context, Counter, Next, Output, Result, Spout, Stdout, Topology};
+use koel::{Bolt, Context, Counter, Next, Output, Result, Spout, Topology};
 
 /// Prints the primes below a limit, in order.
 #[derive(clap::Parser)]
@@ -20,8 +21,7 @@ fn main() -> ExitCode {
         .spout("candidates", Candidates { range: 2..args.below.into() })
         .shuffle()
         .apply("test", TrialDivision { below: args.below, ..TrialDivision::default() })
-        .global()
-        .sink("report", Stdout::display().sorted_by_key(|prime: &u64| *prime));
+        .print_sorted("report", |prime| *prime, |prime, line| write!(line, "{prime}"));
     topology.run()
 }
 

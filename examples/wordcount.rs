@@ -44,9 +44,7 @@ fn main() -> ExitCode {
     match args.output {
         Some(folder) => counts.sink("report", Files::new(folder, "tsv", row).roll_every(roll)),
         None if args.follow => counts.sink("report", Stdout::new(row)),
-        None => {
-            counts.global().sink("report", Stdout::new(row).sorted_by_key(|row| Reverse(row.1)))
-        }
+        None => counts.print_sorted("report", |(_, count)| Reverse(*count), row),
     };
     topology.run()
 }

@@ -8,7 +8,7 @@ use koel_engine::{Aggregate, Combiner, Data, KeyFn, Output, Partial, PartialKey,
 
 use crate::keyed::Keyed;
 use crate::keyed_bolt::KeyedBolt;
-use crate::stream::{Source, Stream};
+use crate::stream::Stream;
 
 /// A final aggregate emits `(key, total)` once for each key, when the run finishes. A running one
 /// emits it whenever the total has changed, and merges changes less than 100 ms apart.
@@ -82,23 +82,10 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Keyed<T, X> {
         name: &str,
         aggregate: A,
     ) -> Stream<(X::Key, A::Total)> {
-        let graph = &self.ungrouped.graph;
-        // One for each source, because a bolt with several inputs cannot be fused.
-        let combiners = self.ungrouped.sources.iter().map(|source| {
-            let (key, aggregate) = (self.key.clone(), aggregate.clone());
-            let one = self.ungrouped.of([Source {
-                port: source.port,
-                grouping: source.grouping.clone(),
-            }]
-            .into_iter());
-            let partials = one.apply_with(name, move |context| {
-                Ok(Combiner::new(key.clone(), aggregate.clone(), RUNNING, context))
-            });
-            graph.edit(|plan| plan.component(partials.sources[0].port.component).helper = true);
-            partials
+        let (key, combined) = (self.key.clone(), aggregate.clone());
+        let partials = self.ungrouped.with_helpers(name, move |context| {
+            Combiner::new(key.clone(), combined.clone(), RUNNING, context)
         });
-        let partials =
-            combiners.reduce(|all, more| all.merge(&more)).expect("a stream has a source");
         let merge = move |_: &mut _| {
             Ok(Merge::<T, X::Key, A, RUNNING> { aggregate: aggregate.clone(), types: PhantomData })
         };

@@ -41,7 +41,7 @@ pub use koel_engine::{
     Spout, State, Tuple, Value,
 };
 pub use lines::Lines;
-pub use sinks::{Files, SortedStdout, Stdout};
+pub use sinks::{Files, Stdout};
 pub use stream::{Sink, Stream};
 pub use topology::Topology;
 pub use wiring::{KeyedWiring, Streams, Wiring};

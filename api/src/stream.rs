@@ -1,7 +1,7 @@
 //! A typed stream, and how bolts are attached to it.
 
 use anyhow::Result;
-use koel_engine::{Bolt, Component, ComponentId, Context, Grouping, Intake, Port, Tuple};
+use koel_engine::{Bolt, Component, ComponentId, Context, Grouping, Intake, Output, Port, Tuple};
 
 use crate::topology::Graph;
 use crate::wiring::{Streams, StreamsOf, Wiring};
@@ -120,6 +120,23 @@ impl<T: Tuple + ?Sized> Stream<T> {
             None => self.graph.refuse(format!("`.{setting}()` follows a grouping or a merge: put it right after the spout or bolt that it is for")),
         }
         self
+    }
+
+    /// Fuses a helper for the component `name` to each source, and merges what they emit.
+    pub(crate) fn with_helpers<U: Tuple + ?Sized, B: Bolt<Input = T, Outputs = Output<U>>>(
+        &self,
+        name: &str,
+        make: impl Fn(&mut Context) -> B + Clone + Send + 'static,
+    ) -> Stream<U> {
+        // One for each source, because a bolt with several inputs cannot be fused.
+        let helpers = self.sources.iter().map(|source| {
+            let (make, alone) =
+                (make.clone(), Source { port: source.port, grouping: Grouping::forward() });
+            let helper =
+                self.of([alone].into_iter()).apply_with(name, move |context| Ok(make(context)));
+            helper.set("helper", |component| component.helper = true)
+        });
+        helpers.reduce(|all, more| all.merge(&more)).expect("a stream has a source")
     }
 
     /// A stream of the same topology, from other sources.

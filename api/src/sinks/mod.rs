@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use files::Files;
-pub use sorted::SortedStdout;
 pub use stdout::Stdout;
 
 /// How much text a sink gathers before it writes.

@@ -1,87 +1,133 @@
-//! The sink that prints a sorted report when the run ends.
+//! The sorted report: each sender formats and sorts runs of lines, and one executor merges them.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, ensure};
-use koel_engine::{Bolt, Context, Ending, Tuple};
+use anyhow::Result;
+use itertools::Itertools;
+use koel_engine::{Bolt, Data, Ending, Output, Tuple};
 use koel_runner::write_stdout;
+use serde::{Deserialize, Serialize};
 
 use super::{BUFFER, Format};
+use crate::stream::{Sink, Stream};
 
-type SortKey<T, K> = Arc<dyn Fn(&T) -> K + Send + Sync>;
+/// About how many bytes are sorted at once. They fit in the cache.
+const RUN_BYTES: usize = 1 << 20;
 
-/// Prints its lines in order when the run ends. See [`Stdout::sorted_by_key`](crate::Stdout::sorted_by_key).
-pub struct SortedStdout<T: ?Sized, K> {
-    format: Format<T>,
-    key: SortKey<T, K>,
+impl<T: Tuple + ?Sized> Stream<T> {
+    /// Adds a sink that prints a line for each tuple when the run finishes, in order of `key` and
+    /// then of their text. Until then it holds the lines in memory.
+    pub fn print_sorted<K: Data + Ord>(
+        &self,
+        name: &str,
+        key: impl Fn(&T) -> K + Clone + Send + 'static,
+        format: impl Fn(&T, &mut String) -> std::fmt::Result + Send + Sync + 'static,
+    ) -> Sink {
+        let format = Format(Arc::new(format));
+        let runs = self.with_helpers(name, move |_| Sorter {
+            format: format.clone(),
+            key: key.clone(),
+            text: String::new(),
+            lines: Vec::new(),
+        });
+        runs.global().sink(name, Merger(Vec::new()))
+    }
+}
+
+/// Sorted lines.
+#[derive(Clone, Serialize, Deserialize)]
+struct Run<K> {
+    /// Each line's key and length.
+    lines: Vec<(K, usize)>,
     text: String,
-    lines: Vec<Line<K>>,
 }
 
-struct Line<K> {
-    key: K,
-    /// The first bytes of the text, which settle most ties without a cache miss.
+/// A line as it is ordered.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Line<'a, K> {
+    key: &'a K,
+    /// The start of the text, which settles most ties in one comparison.
     prefix: u64,
-    text: Range<u32>,
+    text: &'a str,
 }
 
-impl<T: ?Sized, K> SortedStdout<T, K> {
-    pub(super) fn new(format: Format<T>, key: SortKey<T, K>) -> Self {
-        Self { format, key, text: String::new(), lines: Vec::new() }
-    }
+/// The lines that `lines` cuts `text` into.
+fn cut<'a, K>(lines: &'a [(K, usize)], mut text: &'a str) -> impl Iterator<Item = Line<'a, K>> {
+    lines.iter().map(move |(key, length)| {
+        // A line has at least its newline, and what follows it is masked off.
+        let first = text.as_bytes().first_chunk().copied().unwrap_or_else(|| {
+            std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0))
+        });
+        let prefix = u64::from_be_bytes(first) & u64::MAX << (8 * 8_usize.saturating_sub(*length));
+        let line;
+        (line, text) = text.split_at(*length);
+        Line { key, prefix, text: line }
+    })
 }
 
-impl<T: ?Sized, K> Clone for SortedStdout<T, K> {
-    fn clone(&self) -> Self {
-        Self::new(self.format.clone(), self.key.clone())
-    }
+struct Sorter<T: ?Sized, K, F> {
+    format: Format<T>,
+    key: F,
+    text: String,
+    lines: Vec<(K, usize)>,
 }
 
-impl<T: Tuple + ?Sized, K: Ord + 'static> Bolt for SortedStdout<T, K> {
+impl<T: Tuple + ?Sized, K: Data + Ord, F: Fn(&T) -> K + 'static> Bolt for Sorter<T, K, F> {
     type Input = T;
-    type Outputs = ();
+    type Outputs = Output<Run<K>>;
 
-    fn open(&mut self, context: &mut Context) -> Result<()> {
-        ensure!(
-            context.parallelism() == 1,
-            "a sorted sink needs every tuple in one executor: put `.global()` before it"
-        );
-        Ok(())
-    }
-
-    fn execute(&mut self, tuple: &T, (): &mut ()) -> Result<()> {
+    fn execute(&mut self, tuple: &T, out: &mut Self::Outputs) -> Result<()> {
         let start = self.text.len();
         self.format.append(tuple, &mut self.text)?;
-        let end = u32::try_from(self.text.len()).context("a sorted report is limited to 4 GiB")?;
-        let mut prefix = [0; 8];
-        prefix.iter_mut().zip(&self.text.as_bytes()[start..]).for_each(|(to, from)| *to = *from);
-        self.lines.push(Line {
-            key: (self.key)(tuple),
-            prefix: u64::from_be_bytes(prefix),
-            text: start as u32..end,
-        });
+        self.lines.push(((self.key)(tuple), self.text.len() - start));
+        if self.text.len() + size_of_val(&*self.lines) >= RUN_BYTES {
+            self.finish(out)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn finish(&mut self, out: &mut Self::Outputs) -> Result<()> {
+        let mut run = Run {
+            lines: Vec::with_capacity(self.lines.len()),
+            text: String::with_capacity(self.text.len()),
+        };
+        for line in cut(&self.lines, &self.text).sorted_unstable() {
+            run.lines.push((line.key.clone(), line.text.len()));
+            run.text.push_str(line.text);
+        }
+        self.lines.clear();
+        self.text.clear();
+        out.emit_owned(run);
+        Ok(())
+    }
+}
+
+#[derive(Clone)]
+struct Merger<K>(Vec<Run<K>>);
+
+impl<K: Data + Ord> Bolt for Merger<K> {
+    type Input = Run<K>;
+    type Outputs = ();
+
+    fn execute(&mut self, run: &Run<K>, (): &mut ()) -> Result<()> {
+        self.0.push(run.clone());
         Ok(())
     }
 
+    /// Printing may block here, because every executor has done its work.
     fn close(&mut self, ending: Ending) -> Result<()> {
-        if ending == Ending::Failed {
+        if ending != Ending::Finished {
             return Ok(());
         }
-        let text = |line: &Line<K>| {
-            &self.text.as_bytes()[line.text.start as usize..line.text.end as usize]
-        };
-        self.lines.sort_unstable_by(|a, b| {
-            (&a.key, a.prefix).cmp(&(&b.key, b.prefix)).then_with(|| text(a).cmp(text(b)))
-        });
-        let mut buffer = Vec::new();
-        for line in &self.lines {
-            buffer.extend_from_slice(text(line));
+        let mut buffer = String::new();
+        for line in self.0.iter().map(|run| cut(&run.lines, &run.text)).kmerge() {
+            buffer.push_str(line.text);
             if buffer.len() >= BUFFER {
-                write_stdout(&buffer)?;
+                write_stdout(buffer.as_bytes())?;
                 buffer.clear();
             }
         }
-        Ok(write_stdout(&buffer)?)
+        Ok(write_stdout(buffer.as_bytes())?)
     }
 }

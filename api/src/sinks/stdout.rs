@@ -8,7 +8,7 @@ use anyhow::Result;
 use koel_engine::{Bolt, Context, Tuple};
 use koel_runner::write_stdout;
 
-use super::{BUFFER, Format, SortedStdout};
+use super::{BUFFER, Format};
 
 /// Prints a line for each tuple, within 100 ms. Lines from several executors do not mix.
 ///
@@ -30,15 +30,6 @@ impl<T: ?Sized> Stdout<T> {
     /// Prints what `format` appends for each tuple, and a newline.
     pub fn new(format: impl Fn(&T, &mut String) -> fmt::Result + Send + Sync + 'static) -> Self {
         Self { format: Format(Arc::new(format)), text: String::new() }
-    }
-
-    /// Holds all lines in memory until the run ends, and prints them in order of `key`, and then
-    /// of their text. The sink must have one executor: put [`global`](crate::Stream::global) before it.
-    pub fn sorted_by_key<K: Ord>(
-        self,
-        key: impl Fn(&T) -> K + Send + Sync + 'static,
-    ) -> SortedStdout<T, K> {
-        SortedStdout::new(self.format, Arc::new(key))
     }
 }
 
