@@ -5,12 +5,13 @@
 
 use std::borrow::Borrow;
 use std::mem;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use koel_engine::{Bolt, BorrowedKey, Context, Ending, Key, RunError, Tuple};
+use koel_engine::{Bolt, BorrowedKey, Context, Data, Ending, Key, RunError, Tuple};
+use parking_lot::{Condvar, Mutex};
 
 use crate::keyed_bolt::{KeyedBolt, Stateful};
 use crate::stream::{Sink, Stream};
@@ -21,12 +22,18 @@ use crate::wiring::{Streams, StreamsOf};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The tuples that have reached a [`collect`](Stream::collect) sink, in order of arrival.
-pub struct Collected<T>(Arc<(Mutex<Vec<T>>, Condvar)>);
+pub struct Collected<T>(Arc<Basket<T>>);
+
+struct Basket<T> {
+    /// The tuples, and how the run ended once it has.
+    contents: Mutex<(Vec<T>, Option<Ending>)>,
+    changed: Condvar,
+}
 
 impl<T> Collected<T> {
     /// Removes and returns the tuples.
     pub fn take(&self) -> Vec<T> {
-        mem::take(&mut self.lock())
+        mem::take(&mut self.0.contents.lock().0)
     }
 
     /// Removes the tuples and returns them sorted, since parallel executors emit in no set order.
@@ -39,37 +46,55 @@ impl<T> Collected<T> {
         tuples
     }
 
-    /// Waits until `condition` holds for the tuples of a topology that is still running.
+    /// Waits until `condition` holds for the tuples of a topology that was started.
     ///
     /// # Panics
-    /// If it does not hold within a minute.
+    /// If it does not hold within a minute, or when the run ends.
     #[track_caller]
     pub fn wait_for(&self, mut condition: impl FnMut(&[T]) -> bool) {
-        let waited =
-            self.0.1.wait_timeout_while(self.lock(), PATIENCE, |tuples| !condition(tuples));
-        let (tuples, waited) = waited.unwrap_or_else(PoisonError::into_inner);
-        assert!(
-            !waited.timed_out(),
-            "the condition still fails after {PATIENCE:?} and {} tuples",
-            tuples.len()
-        );
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<T>> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        let deadline = Instant::now() + PATIENCE;
+        let mut contents = self.0.contents.lock();
+        while !condition(&contents.0) {
+            let (tuples, ending) = (contents.0.len(), contents.1);
+            assert!(
+                ending.is_none(),
+                "the run ended ({ending:?}) after {tuples} tuples: see what `Run::wait` returns"
+            );
+            let waited = self.0.changed.wait_until(&mut contents, deadline);
+            assert!(
+                !waited.timed_out(),
+                "the condition still fails after {PATIENCE:?} and {tuples} tuples"
+            );
+        }
     }
 }
 
 impl<T: Tuple + ?Sized> Stream<T> {
     /// Adds a sink that keeps every tuple in memory.
     pub fn collect(&self, name: &str) -> Collected<T::Owned> {
-        let collected = Collected(Arc::default());
-        let shared = collected.0.clone();
-        self.for_each(name, move |tuple| {
-            shared.0.lock().unwrap_or_else(PoisonError::into_inner).push(tuple.to_owned());
-            shared.1.notify_all();
-        });
+        let basket = Arc::new(Basket { contents: Mutex::default(), changed: Condvar::new() });
+        let collected = Collected(basket.clone());
+        self.apply_with(name, move |_| Ok(Collector::<T>(basket.clone())));
         collected
+    }
+}
+
+struct Collector<T: Tuple + ?Sized>(Arc<Basket<T::Owned>>);
+
+impl<T: Tuple + ?Sized> Bolt for Collector<T> {
+    type Input = T;
+    type Outputs = ();
+
+    fn execute(&mut self, tuple: &T, (): &mut ()) -> Result<()> {
+        self.0.contents.lock().0.push(tuple.to_owned());
+        self.0.changed.notify_all();
+        Ok(())
+    }
+
+    fn close(&mut self, ending: Ending) -> Result<()> {
+        self.0.contents.lock().1 = Some(ending);
+        self.0.changed.notify_all();
+        Ok(())
     }
 }
 
@@ -170,6 +195,25 @@ where
             script: Vec::new(),
         }
     }
+
+    /// Adds tuples of a further keyed input to the script. `key` and `execute` are what
+    /// [`also_keyed`](crate::KeyedWiring::also_keyed) would be given.
+    pub fn feed_keyed<U: Data, L: Key<Owned = B::Key> + ?Sized>(
+        self,
+        tuples: impl IntoIterator<Item = U>,
+        key: impl Fn(&U) -> &L + Clone + Send + Sync + 'static,
+        execute: impl Fn(&mut B, &U, &mut B::State, &mut B::Outputs) -> Result<()>
+        + Clone
+        + Send
+        + 'static,
+    ) -> Self {
+        tuples.into_iter().fold(self, |test, tuple| {
+            let (key, execute) = (BorrowedKey(key.clone()), execute.clone());
+            test.then(move |Stateful { bolt, state, .. }, out| {
+                state.execute(&tuple, &key, |state| execute(bolt, &tuple, state, out))
+            })
+        })
+    }
 }
 
 impl<B: Bolt> BoltTest<B> {
@@ -186,7 +230,7 @@ impl<B: Bolt> BoltTest<B> {
         self.then(B::tick)
     }
 
-    /// Adds any call to the script, such as the method for a second input.
+    /// Adds any call to the script, such as the method for a plain bolt's second input.
     pub fn then(
         mut self,
         step: impl FnOnce(&mut B, &mut B::Outputs) -> Result<()> + Send + 'static,

@@ -15,7 +15,7 @@ pub(super) const MAX_LINE: usize = 64 << 20;
 /// The most lines that one `take` gives.
 pub(super) const MAX_TAKE: usize = 64;
 /// How much is read at once. It fits the second-level cache beside the rest of the work.
-const BLOCK: usize = 64 << 10;
+pub(super) const BLOCK: usize = 64 << 10;
 /// How many bytes are searched for newlines at once.
 const CHUNK: usize = 64;
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -85,6 +85,21 @@ impl LineBuffer {
     /// Makes a line of what follows the last newline, because no more will come.
     pub fn end(&mut self) {
         self.whole = self.unread.end;
+    }
+
+    /// Like `end`, for a writer that was cut off, perhaps in the middle of a character.
+    pub fn cut_off(&mut self) {
+        if let Err(error) = str::from_utf8(&self.bytes[self.unread.clone()])
+            && error.error_len().is_none()
+        {
+            self.unread.end = self.unread.start + error.valid_up_to();
+        }
+        self.end();
+    }
+
+    /// Notes that the file has been renamed.
+    pub fn rename(&mut self, name: Arc<Path>) {
+        self.name = name;
     }
 
     /// Takes the place and the unread bytes of `other`, which reads a file that this one is a copy of.

@@ -21,6 +21,8 @@ const POLL: Duration = Duration::from_millis(100);
 const AFTERLIFE: Duration = Duration::from_secs(30);
 /// How long a new file that looks like a copy of another waits for that one to be truncated.
 const COPY_WAIT: Duration = Duration::from_secs(2);
+/// The endings of compressed old logs, which are left out of a followed folder.
+const ARCHIVES: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
 
 pub(super) struct Follow {
     root: PathBuf,
@@ -60,6 +62,14 @@ impl Follow {
             let noted = file.and_then(|(path, metadata)| {
                 if let Some(&at) = known.get(&file_id(&metadata)) {
                     self.tails[at].alive = now;
+                    self.tails[at].buffer.rename(path);
+                    return Ok(());
+                }
+                if *path != *self.root
+                    && path
+                        .extension()
+                        .is_some_and(|ending| ARCHIVES.iter().any(|archive| ending == *archive))
+                {
                     return Ok(());
                 }
                 // A known file may have been renamed to this path since it was listed.
@@ -85,7 +95,7 @@ impl Follow {
         self.tails.retain_mut(|tail| {
             let gone = tail.is_caught_up() && self.scanned - tail.alive > AFTERLIFE;
             if gone {
-                tail.buffer.end();
+                tail.buffer.cut_off();
             }
             !gone || tail.buffer.has_line()
         });

@@ -10,11 +10,12 @@ mod throttle;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use koel_engine::{Context, Next, Output, Spout};
+use parking_lot::Mutex;
 
 use self::buffer::{LineBuffer, MAX_TAKE};
 use self::follow::Follow;
@@ -123,10 +124,6 @@ fn sooner(one: Next, other: Next) -> Next {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Clone for Lines {
     fn clone(&self) -> Self {
         Self { paths: self.paths.clone(), readers: VecDeque::new(), throttle: None, ..*self }
@@ -164,13 +161,13 @@ impl Spout for Lines {
                 Supply::Lines { buffer, before } => {
                     let throttle = self.throttle.as_deref();
                     let allowed = match throttle.map_or(Ok(MAX_TAKE), |throttle| {
-                        lock(throttle).take(MAX_TAKE, Instant::now())
+                        throttle.lock().take(MAX_TAKE, Instant::now())
                     }) {
                         Ok(allowed) => allowed,
                         Err(wait) => return Ok(Next::Wait(wait)),
                     };
                     let taken = buffer.take(allowed, before, |line| out.emit(line))?;
-                    throttle.inspect(|throttle| lock(throttle).put_back(allowed - taken));
+                    throttle.inspect(|throttle| throttle.lock().put_back(allowed - taken));
                     return Ok(Next::More);
                 }
                 Supply::None(Next::Done) => _ = self.readers.pop_back(),
@@ -182,7 +179,7 @@ impl Spout for Lines {
 
     fn finish(&mut self, out: &mut Output<str>) -> Result<()> {
         for buffer in self.readers.iter_mut().flat_map(|reader| reader.unfinished_lines()) {
-            buffer.end();
+            buffer.cut_off();
             if buffer.has_line() {
                 buffer.take(1, u64::MAX, |line| out.emit(line))?;
             }

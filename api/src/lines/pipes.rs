@@ -1,15 +1,16 @@
 //! Reads standard input and other pipes on threads of their own, and shares the lines among executors.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::Waker;
 use std::thread;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
 use koel_engine::Next;
+use parking_lot::Mutex;
 
 use super::buffer::{LineBuffer, cannot_read};
 use super::listing::STDIN;
@@ -24,14 +25,14 @@ struct Hungry(Arc<Mutex<Vec<Waker>>>);
 
 impl Hungry {
     fn add(&self, waker: &Waker) {
-        let mut wakers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut wakers = self.0.lock();
         if !wakers.iter().any(|other| other.data() == waker.data()) {
             wakers.push(waker.clone());
         }
     }
 
     fn wake(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..).for_each(Waker::wake);
+        self.0.lock().drain(..).for_each(Waker::wake);
     }
 }
 
@@ -64,6 +65,9 @@ impl Feed {
 
 fn pump(path: &Path, blocks: &Sender<Result<LineBuffer>>, hungry: &Hungry) -> Result<()> {
     let (name, mut input): (&Path, Box<dyn Read>) = if path == Path::new(STDIN) {
+        if io::stdin().is_terminal() {
+            koel_runner::hide_progress();
+        }
         (Path::new("standard input"), Box::new(io::stdin().lock()))
     } else {
         (path, Box::new(File::open(path).with_context(|| cannot_read(path))?))

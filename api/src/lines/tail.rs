@@ -1,7 +1,7 @@
 //! One followed file: how far it has been read, and whether it is still the file that was read.
 
 use std::fs::{File, Metadata};
-use std::io::{ErrorKind, Seek, SeekFrom};
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::mem;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::buffer::{LineBuffer, cannot_read};
+use super::buffer::{BLOCK, LineBuffer, cannot_read};
 
 /// How many bytes are compared to tell whether two stretches of a file are the same.
 const SAMPLE: usize = 256;
@@ -19,6 +19,14 @@ pub(super) type FileId = (u64, u64);
 
 pub(super) fn file_id(metadata: &Metadata) -> FileId {
     (metadata.dev(), metadata.ino())
+}
+
+/// Whether `copy` is a name that rotation gives to `original`, such as `app.log.1` or `app-1.log`.
+fn is_named_after(copy: &Path, original: &Path) -> bool {
+    let [copy, original] = [copy, original].map(|path| path.file_name().unwrap_or_default());
+    let stem = Path::new(original).file_stem().unwrap_or_default().as_encoded_bytes();
+    let rest = copy.as_encoded_bytes().strip_prefix(stem);
+    copy.len() > original.len() && matches!(rest, Some([b'.' | b'-' | b'_', ..]))
 }
 
 pub(super) enum Refill {
@@ -81,15 +89,24 @@ impl Tail {
     /// Reads until there is a line, or no reason to go on.
     pub fn refill(&mut self) -> Result<Refill> {
         while !self.buffer.has_line() {
+            let mut block = Vec::new();
+            if self.position < self.size {
+                block.reserve(BLOCK);
+                let mut file = &self.file;
+                let read = file
+                    .seek(SeekFrom::Start(self.position))
+                    .and_then(|_| file.take(BLOCK as u64).read_to_end(&mut block));
+                read.with_context(|| cannot_read(self.buffer.name()))?;
+            }
+            // After the read, so that no byte from after a truncation is taken for one from before.
             if self.was_truncated()? {
                 return Ok(Refill::Truncated);
             }
-            let new =
-                if self.position < self.size { self.buffer.fill(&mut self.file)? } else { &[] };
-            if new.is_empty() {
+            if block.is_empty() {
                 self.buffer.shrink();
                 return Ok(Refill::CaughtUp);
             }
+            let new = self.buffer.fill(&mut block.as_slice())?;
             self.position += new.len() as u64;
             self.head.extend(new.iter().take(SAMPLE - self.head.len()));
             self.last.extend_from_slice(&new[new.len().saturating_sub(SAMPLE)..]);
@@ -118,6 +135,13 @@ impl Tail {
         &self,
         others: impl IntoIterator<Item = &'a Self>,
     ) -> Result<Option<&'a Self>> {
+        let mut others = others
+            .into_iter()
+            .filter(|other| is_named_after(self.buffer.name(), other.buffer.name()))
+            .peekable();
+        if others.peek().is_none() {
+            return Ok(None);
+        }
         let Some(head) = self.sample(self.size.min(SAMPLE as u64))? else { return Ok(None) };
         for other in others {
             if other.head.is_empty()
@@ -137,12 +161,8 @@ impl Tail {
 
     /// Carries on in this copy from where `original` was when it was truncated.
     pub fn succeed(&mut self, original: &mut Self) -> Result<()> {
-        let position = original.position.min(self.size);
-        self.position = self
-            .file
-            .seek(SeekFrom::Start(position))
-            .with_context(|| cannot_read(self.buffer.name()))?;
-        self.last = self.sample(position)?.unwrap_or_default();
+        self.position = original.position.min(self.size);
+        self.last = self.sample(self.position)?.unwrap_or_default();
         self.head = original.head.clone();
         self.buffer.take_over(&mut original.buffer);
         Ok(())
@@ -150,9 +170,8 @@ impl Tail {
 
     /// Starts again after a truncation, once the unfinished line from before it has been taken.
     pub fn restart(&mut self) -> Result<()> {
-        self.buffer.end();
+        self.buffer.cut_off();
         if !self.buffer.has_line() {
-            self.file.rewind().with_context(|| cannot_read(self.buffer.name()))?;
             self.buffer = LineBuffer::new(self.buffer.name().clone(), 0);
             (self.position, self.head, self.last) = (0, Vec::new(), Vec::new());
         }

@@ -12,7 +12,7 @@ use koel_engine::{Bolt, Context, Ending, Tuple};
 
 use super::{BUFFER, Format};
 
-/// Writes a line for each tuple to files named `part-EXECUTOR-NUMBER.EXTENSION` in a folder.
+/// Writes a line for each tuple to files named `SINK-EXECUTOR-NUMBER.EXTENSION` in a folder.
 ///
 /// A file is hidden and ends in `.tmp` until it is complete and synced to disk, which by default
 /// is when the whole run has ended well. A folder that already holds files with the extension is
@@ -22,7 +22,9 @@ pub struct Files<T: ?Sized> {
     extension: String,
     format: Format<T>,
     roll: Option<Duration>,
-    executor: usize,
+    /// The sink's name and the executor's index.
+    stem: String,
+    first: bool,
     number: u64,
     text: String,
     file: Option<File>,
@@ -63,7 +65,8 @@ impl<T: ?Sized> Files<T> {
             extension,
             format,
             roll,
-            executor: 0,
+            stem: String::new(),
+            first: false,
             number: 0,
             text: String::new(),
             file: None,
@@ -71,11 +74,11 @@ impl<T: ?Sized> Files<T> {
     }
 
     fn finished_path(&self) -> PathBuf {
-        self.folder.join(format!("part-{:03}-{:08}.{}", self.executor, self.number, self.extension))
+        self.folder.join(format!("{}-{:08}.{}", self.stem, self.number, self.extension))
     }
 
     fn unfinished_path(&self) -> PathBuf {
-        self.folder.join(format!(".part-{:03}-{}.tmp", self.executor, std::process::id()))
+        self.folder.join(format!(".{}-{}.tmp", self.stem, std::process::id()))
     }
 
     fn write(&mut self) -> Result<()> {
@@ -147,7 +150,8 @@ impl<T: Tuple + ?Sized> Bolt for Files<T> {
     const BLOCKING: bool = true;
 
     fn open(&mut self, context: &mut Context) -> Result<()> {
-        self.executor = context.index();
+        self.stem = format!("{}-{:03}", context.name(), context.index());
+        self.first = context.index() == 0;
         if let Some(period) = self.roll {
             context.tick_every(period);
         }
@@ -175,7 +179,7 @@ impl<T: Tuple + ?Sized> Bolt for Files<T> {
 
     fn finish(&mut self, (): &mut ()) -> Result<()> {
         // An empty result is an empty file, so that it can be told from no result.
-        if self.executor == 0 && self.number == 0 {
+        if self.first && self.number == 0 {
             self.write()?;
         }
         self.sync()

@@ -2,15 +2,14 @@
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use koel_engine::{Bolt, Context, Tuple};
+use koel_engine::{Bolt, Tuple};
 use koel_runner::write_stdout;
 
 use super::{BUFFER, Format};
 
-/// Prints a line for each tuple, within 100 ms. Lines from several executors do not mix.
+/// Prints a line for each tuple, as soon as the input pauses or 64 KiB have gathered. Lines from several executors do not mix.
 ///
 /// When the reader leaves, as `head` does, [`Topology::run`](crate::Topology::run) ends quietly.
 pub struct Stdout<T: ?Sized> {
@@ -46,18 +45,9 @@ impl<T: Tuple + ?Sized> Bolt for Stdout<T> {
     /// A full pipe blocks its writer.
     const BLOCKING: bool = true;
 
-    fn open(&mut self, context: &mut Context) -> Result<()> {
-        context.tick_every(Duration::from_millis(100));
-        Ok(())
-    }
-
     fn execute(&mut self, tuple: &T, out: &mut ()) -> Result<()> {
         self.format.append(tuple, &mut self.text)?;
         if self.text.len() >= BUFFER { self.idle(out) } else { Ok(()) }
-    }
-
-    fn tick(&mut self, out: &mut ()) -> Result<()> {
-        self.idle(out)
     }
 
     fn idle(&mut self, (): &mut ()) -> Result<()> {

@@ -148,6 +148,8 @@ pub struct Bytes {
     long: Vec<u8>,
     /// The indexes of the long tuples that were pushed, as opposed to dealt, to this batch.
     long_cells: Vec<usize>,
+    /// Whether tuples were dealt to it. It cannot then be dealt itself.
+    dealt_to: bool,
 }
 
 const LONG: u8 = 0xff;
@@ -197,7 +199,9 @@ impl Batch<[u8]> for Bytes {
 
     #[inline(always)]
     fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>) {
+        assert!(!self.dealt_to, "a batch that was dealt to does not know its long tuples");
         let mut lanes: Vec<_> = lanes.collect();
+        lanes.iter_mut().for_each(|lane| lane.dealt_to = true);
         // Long tuples are copied first, and their cells pointed at the copies.
         for &index in &self.long_cells {
             self.cells[index] = store_long(&mut lanes[deal.lane(index)].long, self.get(index));
@@ -216,6 +220,7 @@ impl Batch<[u8]> for Bytes {
         self.cells.clear();
         self.long.clear();
         self.long_cells.clear();
+        self.dealt_to = false;
     }
 }
 

@@ -1,11 +1,12 @@
 //! What a spout or bolt learns about its executor, and asks of it, when it opens.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use crate::metrics::{Counter, Metrics};
 
@@ -54,7 +55,7 @@ impl Context {
     /// A clone of the one `T` that this component's executors in this process share, such as a
     /// connection pool. The first executor to ask makes it.
     pub fn shared<T: Clone + Send + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut values = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut values = self.shared.lock();
         if let Some(value) = values.iter().find_map(|value| value.downcast_ref::<T>()) {
             return Ok(value.clone());
         }

@@ -20,7 +20,7 @@ pub struct Fault {
 
 /// A caught panic.
 #[derive(Debug, thiserror::Error)]
-#[error("panicked at {location}: {message}")]
+#[error("{message} (a panic at {location})")]
 pub struct Panic {
     /// The panic's message.
     pub message: String,
@@ -31,20 +31,27 @@ pub struct Panic {
 }
 
 thread_local! {
-    static RUNS_EXECUTORS: Cell<bool> = const { Cell::new(false) };
+    static CAPTURING: Cell<bool> = const { Cell::new(false) };
     static LAST_SITE: RefCell<Option<(String, Backtrace)>> = const { RefCell::new(None) };
 }
 
-/// Keeps this thread's panics for [`Panic::caught`] instead of printing them. Other threads keep
-/// the hook that they had.
-pub(crate) fn capture_panics() {
-    static HOOK: Once = Once::new();
+/// Runs an executor's `work`, and keeps its panics for [`Panic::caught`] instead of printing them.
+/// Other panics, those of tasks that user code has spawned included, go to the hook they had.
+pub(crate) fn capturing_panics<R>(work: impl FnOnce() -> R) -> R {
+    install_hook();
     // With `panic = "abort"` nothing is caught, and the usual hook has the only chance to speak.
-    RUNS_EXECUTORS.set(cfg!(panic = "unwind"));
+    CAPTURING.set(cfg!(panic = "unwind"));
+    let result = work();
+    CAPTURING.set(false);
+    result
+}
+
+fn install_hook() {
+    static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| match info.location() {
-            Some(location) if RUNS_EXECUTORS.get() => {
+            Some(location) if CAPTURING.get() => {
                 LAST_SITE.set(Some((location.to_string(), Backtrace::capture())))
             }
             _ => previous(info),

@@ -1,10 +1,11 @@
 //! Counters that executors add to and anyone may read while they run.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 
 const SHARDS: usize = 16;
 
@@ -37,12 +38,12 @@ pub(crate) struct Family(Mutex<BTreeMap<String, Counter>>);
 
 impl Family {
     pub fn counter(&self, name: &str) -> Counter {
-        let mut counters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counters = self.0.lock();
         counters.entry(name.to_owned()).or_default().clone()
     }
 
     pub fn read(&self) -> BTreeMap<String, u64> {
-        let counters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let counters = self.0.lock();
         counters.iter().map(|(name, counter)| (name.clone(), counter.get())).collect()
     }
 }

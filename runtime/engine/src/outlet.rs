@@ -71,7 +71,6 @@ impl<T: Tuple + ?Sized> Outlet<T> {
         self.quota.copies
     }
 
-    #[inline(always)]
     pub fn emitted(&self) -> u64 {
         self.handed_on + self.staged.len() as u64
     }
@@ -145,7 +144,10 @@ impl<T: Tuple + ?Sized> Outlet<T> {
         let charge = std::mem::take(&mut self.charge);
         match &mut self.target {
             Target::Call(callee) => callee.take(&mut self.staged),
-            Target::Edge(router) => self.quota = router.take(&mut self.staged, charge),
+            Target::Edge(router) => {
+                router.take(&mut self.staged, charge);
+                self.quota = router.quota();
+            }
             Target::Direct(fan) => fan.push_to(0, self.staged.take_only().borrow()),
             Target::Many(outlets) => {
                 let tuple = self.staged.take_only();
@@ -184,7 +186,10 @@ impl<T: Tuple + ?Sized> Outlet<T> {
                 callee.signal(signal);
                 self.quota = callee.quota();
             }
-            Target::Edge(router) => router.signal(signal),
+            Target::Edge(router) => {
+                router.signal(signal);
+                self.quota = router.quota();
+            }
             Target::Direct(fan) => fan.signal(signal),
             Target::Many(outlets) => outlets.iter_mut().for_each(|outlet| outlet.signal(signal)),
         }

@@ -9,9 +9,6 @@ use crate::executor::{Pace, Pause};
 use crate::outlet::{Outlet, Target};
 use crate::tuple::{Data, Tuple};
 
-/// How many tuples an iterator yields between looks at the clock.
-const CLOCK_STRIDE: u64 = 64;
-
 /// Emits from a paused iterator until the next pause, and says whether the iterator ended.
 type Paused<T> = Box<dyn FnMut(&mut Outlet<T>, &Pace) -> bool>;
 
@@ -25,9 +22,7 @@ fn pour<T: Tuple + ?Sized>(
     while !pace.is_paused() {
         let Some(tuple) = tuples.next() else { return true };
         outlet.push_owned(tuple);
-        if outlet.emitted().is_multiple_of(CLOCK_STRIDE) {
-            pace.check_clock();
-        }
+        pace.count();
     }
     false
 }

@@ -2,9 +2,10 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use crate::batch::Tuples;
 use crate::component::{Bolt, Spout};
@@ -86,7 +87,7 @@ impl Component {
     ) -> Self {
         let make = Mutex::new(make);
         let build: Build = Box::new(move |context, mut ports, site| {
-            let instance = make.lock().unwrap_or_else(PoisonError::into_inner)(context)?;
+            let instance = make.lock()(context)?;
             Ok(stage(instance, &mut ports, site))
         });
         Self {
@@ -186,6 +187,12 @@ impl Plan {
     /// The figures that a run of this plan will keep.
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
+    }
+
+    /// How many components feed no other.
+    pub fn sinks(&self) -> usize {
+        let feeds = |id| self.edges.iter().any(|edge| edge.from.component.0 == id);
+        (0..self.components.len()).filter(|&id| !feeds(id)).count()
     }
 
     /// The edges into a component. An input's number is its position here.

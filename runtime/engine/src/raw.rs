@@ -186,3 +186,42 @@ impl Batch<str> for Texts {
         self.0.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::batch::Values;
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn dealing_matches_a_filter_for_each_lane(
+            width in 1..20_usize,
+            rounds in prop::collection::vec(prop::collection::vec((any::<u32>(), "[aé]{0,12}"), 0..=MAX_DEALT), 2),
+        ) {
+            let mut deal = Deal::new(width);
+            let mut texts: Vec<Texts> = (0..width).map(|_| Texts::default()).collect();
+            let mut owned: Vec<Values<String>> = (0..width).map(|_| Values::default()).collect();
+            let (mut staged_texts, mut staged_owned) = (Texts::default(), Values::default());
+            for round in &rounds {
+                for (_, text) in round {
+                    staged_texts.push(text);
+                    staged_owned.push(text);
+                }
+                let hashes: Vec<u32> = round.iter().map(|(hash, _)| *hash).collect();
+                deal.set(&hashes, |hash| (hash as usize % width) as u8);
+                staged_texts.deal(&deal, texts.iter_mut());
+                staged_owned.deal(&deal, owned.iter_mut());
+            }
+            for lane in 0..width {
+                let dealt = rounds.iter().flatten().filter(|(hash, _)| *hash as usize % width == lane);
+                let expected: Vec<&str> = dealt.map(|(_, text)| text.as_str()).collect();
+                prop_assert_eq!(&Vec::from_iter((0..texts[lane].len()).map(|at| texts[lane].get(at))), &expected);
+                prop_assert_eq!(&Vec::from_iter((0..owned[lane].len()).map(|at| owned[lane].get(at))), &expected);
+            }
+        }
+    }
+}

@@ -7,10 +7,11 @@ mod stdout;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::thread;
+use std::{env, thread};
 
-use koel_engine::{Control, Plan, Report, Run, RunError};
+use koel_engine::{Control, Panic, Plan, Report, Run, RunError};
 pub use options::Options;
+pub use progress::hide_progress;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 pub use stdout::write_stdout;
@@ -22,12 +23,14 @@ const INTERRUPTED: u8 = 130;
 ///
 /// The first SIGINT or SIGTERM finishes the run, and the second aborts it.
 pub fn run(plan: Plan, options: &Options) -> ExitCode {
+    // With other sinks, a reader that leaves cuts their results short, and that must be said.
+    let only_sink = plan.sinks() == 1;
     match run_with_signals(plan, options) {
         Ok(report) => {
             report.counters.iter().for_each(|(name, count)| say(format_args!("{name}: {count}")));
             ExitCode::SUCCESS
         }
-        Err(RunError::Failed(fault)) if stdout::was_closed(fault.cause.as_ref()) => {
+        Err(RunError::Failed(fault)) if only_sink && stdout::was_closed(fault.cause.as_ref()) => {
             ExitCode::SUCCESS
         }
         Err(RunError::Aborted) => {
@@ -41,6 +44,12 @@ pub fn run(plan: Plan, options: &Options) -> ExitCode {
 /// Prints `error`, and gives the exit status that goes with it.
 pub fn fail(error: &RunError) -> ExitCode {
     say(format_args!("error: {error}"));
+    if let RunError::Failed(fault) = error
+        && let Some(Panic { backtrace: Some(stack), .. }) = fault.cause.downcast_ref()
+        && env::var_os("RUST_BACKTRACE").is_some_and(|style| style == "full")
+    {
+        say(stack);
+    }
     ExitCode::FAILURE
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -15,6 +16,13 @@ const ENDLESS: &str = "{elapsed_precise} {spinner} {wide_msg}";
 
 /// A process has one terminal, so it has one bar.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+
+static UNWANTED: AtomicBool = AtomicBool::new(false);
+
+/// Shows no progress from now on, because someone is typing on the terminal.
+pub fn hide_progress() {
+    UNWANTED.store(true, Ordering::Relaxed);
+}
 
 /// Calls `write` with the bar off the screen.
 pub(crate) fn suspend<R>(write: impl FnOnce() -> R) -> R {
@@ -36,8 +44,7 @@ pub(crate) fn show_until_end(mut run: Run) -> Result<Report, RunError> {
         wait = REFRESH;
         let tuples = run.metrics().spouted();
         let input = run.metrics().input();
-        // Someone may be typing the input, and a bar would get in the way.
-        if input.is_none() && io::stdin().is_terminal() && tuples < 1000 {
+        if UNWANTED.load(Ordering::Relaxed) {
             continue;
         }
         let elapsed = last.0.elapsed();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use koel::{Stream, Topology, bail};
+use koel::{Bolt, Output, Stream, Topology, bail};
 use tokio::sync::{Barrier, Notify};
 use tokio::time::sleep;
 
@@ -105,4 +105,36 @@ fn an_async_error_ends_the_run() {
         if number < 9 { Ok(()) } else { bail!("no row {number}") }
     });
     assert_eq!(error(topology), "`lookup` failed: no row 9");
+}
+
+#[test]
+fn a_fused_sink_is_told_of_a_pause_after_an_async_result() {
+    #[derive(Clone, Default)]
+    struct Buffer(Vec<u64>);
+
+    impl Bolt for Buffer {
+        type Input = u64;
+        type Outputs = Output<u64>;
+
+        fn execute(&mut self, number: &u64, _: &mut Output<u64>) -> koel::Result<()> {
+            self.0.push(*number);
+            Ok(())
+        }
+
+        fn idle(&mut self, out: &mut Output<u64>) -> koel::Result<()> {
+            out.emit_all(std::mem::take(&mut self.0));
+            Ok(())
+        }
+    }
+
+    let topology = Topology::new().threads(1);
+    let numbers =
+        topology.async_spout("numbers", |_| stream::iter(0..5).map(Ok).chain(stream::pending()));
+    let late = numbers.shuffle().map_async("late", 8, async |number| {
+        sleep(Duration::from_millis(20)).await;
+        Ok(number)
+    });
+    let flushed = late.apply("buffer", Buffer::default()).collect("out");
+    let _run = topology.start().unwrap();
+    flushed.wait_for(|numbers| numbers == [0, 1, 2, 3, 4]);
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use koel::{Counter, Data, Next, RunError, Stream, Topology};
+use koel::{Bolt, Context, Counter, Data, Next, Output, RunError, Stream, Topology};
 
 use super::{outcome, run, wait_until};
 
@@ -223,4 +223,110 @@ fn sixty_four_executors_a_side_share_two_threads() {
         .collect("out");
     run(topology);
     assert!(counts.sorted().into_iter().eq((0..500).map(|key| (key, 256))));
+}
+
+#[test]
+fn ticks_that_outrun_the_sink_neither_pile_up_nor_starve_the_input() {
+    /// Each tick emits far more than the sink takes in a period.
+    #[derive(Clone)]
+    struct Chatty {
+        lazily: bool,
+        taken: Counter,
+        made: u64,
+    }
+
+    impl Bolt for Chatty {
+        type Input = u64;
+        type Outputs = Output<u64>;
+
+        fn open(&mut self, context: &mut Context) -> koel::Result<()> {
+            context.tick_every(Duration::from_millis(1));
+            Ok(())
+        }
+
+        fn execute(&mut self, _: &u64, _: &mut Output<u64>) -> koel::Result<()> {
+            Ok(())
+        }
+
+        fn tick(&mut self, out: &mut Output<u64>) -> koel::Result<()> {
+            assert!(self.made - self.taken.get() < 1000);
+            self.made += 1000;
+            if self.lazily {
+                out.emit_all(0..1000)
+            } else {
+                (0..1000).for_each(|n| out.emit(&n))
+            }
+            Ok(())
+        }
+    }
+
+    for lazily in [false, true] {
+        let topology = Topology::new().threads(2);
+        let taken = topology.counter("taken");
+        let chatty = Chatty { lazily, taken: taken.clone(), made: 0 };
+        let chatter = topology.iter("numbers", 0..).global().apply("chatty", chatty);
+        slow_sink(&chatter, Counter::default(), taken.clone());
+        let run = topology.start().unwrap();
+        wait_until(|| taken.get() > 3000);
+        run.control().finish();
+        outcome(run).unwrap();
+    }
+}
+
+#[test]
+fn a_stuck_branch_does_not_hold_back_a_partly_filled_batch_for_another() {
+    let topology = Topology::new().threads(1);
+    let gate = Arc::new(AtomicBool::new(false));
+    let open = gate.clone();
+    // By its last tuple the free branch has large batches, and the other has never been used.
+    let numbers = topology.iter("numbers", 0..=100_000_u64);
+    let (stuck, free) =
+        numbers.fork("split", |number, (stuck, free): &mut (Output<u64>, Output<u64>)| {
+            free.emit(number);
+            if *number == 100_000 {
+                (0..100).for_each(|number| stuck.emit(&number));
+            }
+        });
+    stuck.for_each("stuck", move |_| wait_until(|| open.load(SeqCst))).blocking();
+    let free = free.shuffle().collect("free");
+    let run = topology.start().unwrap();
+    free.wait_for(|numbers| numbers.len() == 100_001);
+    gate.store(true, SeqCst);
+    outcome(run).unwrap();
+}
+
+#[test]
+fn a_burst_travels_in_full_batches() {
+    /// Counts the batches that reach it.
+    #[derive(Clone)]
+    struct Batches(Counter);
+
+    impl Bolt for Batches {
+        type Input = u64;
+        type Outputs = ();
+
+        fn execute(&mut self, _: &u64, (): &mut ()) -> koel::Result<()> {
+            Ok(())
+        }
+
+        fn execute_batch(
+            &mut self,
+            tuples: &mut koel_engine::Tuples<'_, u64>,
+            (): &mut (),
+        ) -> koel::Result<()> {
+            self.0.increment();
+            tuples.for_each(drop);
+            Ok(())
+        }
+    }
+
+    for group in &groupings()[1..] {
+        let topology = Topology::new().threads(1);
+        let burst = topology
+            .iter("start", [()])
+            .bolt("burst", |(), out| (0..1_000_000).for_each(|number| out.emit(&number)));
+        group(&burst).sink("batches", Batches(topology.counter("batches"))).parallelism(2);
+        let batches = run(topology).counters["batches"];
+        assert!((200..1500).contains(&batches), "{batches} batches");
+    }
 }

@@ -230,3 +230,31 @@ fn primes_lists_the_primes_and_reports_its_counter() {
         );
     }
 }
+
+#[test]
+fn following_the_output_folder_is_refused() {
+    let folder = tempdir().unwrap();
+    let output = example("wordcount")
+        .args([".", "--follow", "--output", "new/out"])
+        .current_dir(&folder)
+        .output();
+    let (status, _, message) = seen(output.unwrap());
+    assert!(status == 1 && message.contains("inside a followed folder"), "{message}");
+}
+
+#[test]
+#[ignore = "needs util-linux's `script` for a terminal"]
+fn a_long_run_shows_progress_on_a_terminal() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("in.txt"), "koel\n".repeat(100_000)).unwrap();
+    let command =
+        format!("stty cols 100; {:?} in.txt --rate 40000", example("wordcount").get_program());
+    let output = Command::new("script")
+        .args(["-qec", &command, "/dev/null"])
+        .env("TERM", "xterm")
+        .current_dir(&folder)
+        .output();
+    let (status, screen, _) = seen(output.unwrap());
+    assert!(status == 0 && screen.contains("% of 488.28 KiB") && screen.contains("/s"), "{screen}");
+    assert!(screen.contains("koel\t100000"), "{screen}");
+}

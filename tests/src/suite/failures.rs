@@ -106,7 +106,7 @@ fn a_panic_in_any_closure_names_its_component() {
         build(&topology, topology.iter("numbers", 0..));
         let error = error(topology);
         assert!(
-            error.starts_with("`faulty` failed: panicked at ") && error.ends_with(": boom"),
+            error.starts_with("`faulty` failed: boom (a panic at tests/src/suite/failures.rs:"),
             "{error}"
         );
     }

@@ -39,7 +39,7 @@ fn each_executor_writes_a_file_and_a_second_run_is_refused() {
     };
     run(topology());
     let first = contents(&out);
-    assert_eq!(first.0, ["part-000-00000000.txt", "part-001-00000000.txt"]);
+    assert_eq!(first.0, ["out-000-00000000.txt", "out-001-00000000.txt"]);
     assert_eq!(first.1, ["0", "1"]);
     assert!(error(topology()).contains("the output folder already holds"));
     assert_eq!(contents(&out), first);
@@ -65,7 +65,7 @@ fn an_empty_result_is_an_empty_file() {
     let topology = Topology::new().threads(2);
     topology.iter("nothing", 0..0).shuffle().sink("out", Files::display(folder.path(), "txt"));
     run(topology);
-    assert_eq!(contents(folder.path()), (vec!["part-000-00000000.txt".to_owned()], vec![]));
+    assert_eq!(contents(folder.path()), (vec!["out-000-00000000.txt".to_owned()], vec![]));
 }
 
 #[test]
@@ -82,4 +82,15 @@ fn rolled_files_appear_while_the_run_goes_on_and_a_stop_keeps_the_rest() {
     run.control().stop();
     let report = outcome(run).unwrap();
     assert_eq!(contents(folder.path()).1.len() as u64, report.emitted["ones"]);
+}
+
+#[test]
+fn two_sinks_can_share_a_folder() {
+    let folder = tempdir().unwrap();
+    let topology = Topology::new().threads(1);
+    let numbers = topology.iter("numbers", [7]);
+    numbers.sink("a", Files::display(folder.path(), "txt"));
+    numbers.sink("b", Files::display(folder.path(), "txt"));
+    run(topology);
+    assert_eq!(contents(folder.path()).1, ["7", "7"]);
 }

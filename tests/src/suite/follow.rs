@@ -8,7 +8,7 @@ use koel::test::Collected;
 use koel::{Lines, Run, Topology};
 use tempfile::tempdir;
 
-use super::outcome;
+use super::{outcome, wait_until};
 
 struct Following {
     run: Run,
@@ -116,4 +116,37 @@ fn a_new_file_in_a_folder_is_found() {
     following.expect(&["same"]);
     append(&folder.path().join("a"), "same\n");
     following.expect(&["same"]);
+}
+
+#[test]
+fn a_new_file_that_repeats_an_old_one_is_no_copy() {
+    for whole_folder in [false, true] {
+        let folder = tempdir().unwrap();
+        let log = folder.path().join("log");
+        append(&log, "ping\n".repeat(1000));
+        let following = Following::start(if whole_folder { folder.path() } else { &log });
+        following.expect(&["ping"; 1000]);
+        fs::rename(&log, folder.path().join("log.1")).unwrap();
+        // It keeps growing, so a wait for it to settle would never end.
+        let mut written = 0;
+        let mut read = Vec::new();
+        wait_until(|| {
+            append(&log, "ping\n");
+            written += 1;
+            read.extend(following.lines.take());
+            !read.is_empty()
+        });
+        assert!(written < 1000);
+        following.expect(&vec!["ping"; written - read.len()]);
+    }
+}
+
+#[test]
+fn archives_and_a_half_written_character_do_not_end_the_run() {
+    let folder = tempdir().unwrap();
+    append(&folder.path().join("log.2.gz"), b"\x1f\x8b\n");
+    append(&folder.path().join("log"), b"one\ncaf\xc3");
+    let following = Following::start(folder.path());
+    following.expect(&["one"]);
+    assert_eq!(following.finish(), ["caf"]);
 }

@@ -233,6 +233,8 @@ fn local_or_shuffle_stays_on_the_thread_under_light_load() {
     let topology = Topology::new().threads(3);
     let thread = || format!("{:?}", thread::current().id());
     let senders = topology.parallel_iter("send", move |_| [thread()]);
+    // This shifts the receivers, so that none with a sender's index is on that sender's thread.
+    topology.iter("other", [()]);
     let stayed = senders
         .local_or_shuffle()
         .map("receive", move |sender| *sender == thread())

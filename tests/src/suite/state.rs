@@ -121,6 +121,17 @@ fn a_tick_can_read_and_expire_every_key() {
         .unwrap();
     assert_eq!(expired, ["a", "b"]);
     assert_eq!(sizes, [2, 1, 0]);
+
+    let forget = |_: &mut Expire, _: &String, fresh: &mut Value<bool>, _: &mut _| {
+        fresh.take();
+        Ok(())
+    };
+    let test = BoltTest::keyed(Expire, |word| word).feed(["a", "b"]).feed_keyed(
+        ["a".to_owned()],
+        |word| word,
+        forget,
+    );
+    assert_eq!(test.tick().tick().finish().unwrap().0, ["b"]);
 }
 
 #[test]

@@ -8,10 +8,6 @@ use std::time::Duration;
 
 /// How much work all of an executor's senders together may have queued for it.
 const QUEUED_WORK: Duration = Duration::from_millis(40);
-/// How many full batches fit in a window.
-const BATCHES: usize = 16;
-/// The most batches in flight on a link, however small they are.
-pub(super) const MAX_IN_FLIGHT: usize = 4 * BATCHES;
 
 /// The credit of one link.
 #[derive(Clone, Copy)]
@@ -27,14 +23,20 @@ impl Window {
         self.0
     }
 
-    /// The charge at which a batch is full.
+    /// The charge at which a batch is full. A window holds 4 to 16 of them.
+    #[inline(always)]
     pub fn batch(self) -> usize {
-        self.0 / BATCHES
+        (self.0 / 4).min(32 << 10)
+    }
+
+    /// The most batches in flight, however small they are.
+    pub fn max_in_flight(self) -> usize {
+        2 * self.0.div_ceil(self.batch())
     }
 
     /// The least that a batch is charged.
     pub fn least_charge(self) -> usize {
-        self.0.div_ceil(MAX_IN_FLIGHT)
+        self.0.div_ceil(self.max_in_flight())
     }
 
     /// The price that lets two tuples be in flight. Links start there, knowing nothing of the receiver.
@@ -61,7 +63,7 @@ impl Meter {
     pub fn price(&self, window: Window, senders: usize) -> usize {
         let affordable = QUEUED_WORK.as_secs_f64() / senders as f64 / (self.seconds / self.tuples);
         // A few quick tuples say little about the next thousand.
-        let trusted = affordable.min(self.tuples * 2.0 * BATCHES as f64);
+        let trusted = affordable.min(self.tuples * window.max_in_flight() as f64);
         ((window.bytes() as f64 / trusted) as usize).clamp(1, window.top_price())
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::credit::{MAX_IN_FLIGHT, Meter, Window};
+use super::credit::{Meter, Window};
 use super::link::{AnyParcel, Link, Message, Refund, post};
 use crate::component::Ending;
 use crate::executor::Bell;
@@ -50,7 +50,51 @@ pub(crate) struct Inbox {
     ending: Ending,
 }
 
+/// One sender that an inbox is to have.
+pub(crate) struct Feeder {
+    /// Which of the bolt's inputs it feeds.
+    pub input: usize,
+    pub bell: Arc<Bell>,
+    /// How many executors the edge has at its wider end.
+    pub width: usize,
+    /// Whether it is on the receiver's thread.
+    pub near: bool,
+}
+
 impl Inbox {
+    /// An inbox for the executor that `bell` wakes, and a link to it for each of `feeders`.
+    pub fn new(bell: &Arc<Bell>, feeders: Vec<Feeder>) -> (Self, Vec<Link>) {
+        let room = feeders.iter().map(|feeder| Window::new(feeder.width).max_in_flight() + 1).sum();
+        let (sender, messages) = bounded(room);
+        let inputs = feeders.iter().map(|feeder| feeder.input + 1).max().unwrap_or(0);
+        let meters = (0..inputs).map(|_| Meter::default()).collect();
+        let ends = feeders.into_iter().enumerate().map(|(number, feeder)| {
+            let window = Window::new(feeder.width);
+            let (refund, refunds) = bounded(window.max_in_flight());
+            let waiting = Arc::<AtomicBool>::default();
+            let link = Link {
+                number,
+                inbox: sender.clone(),
+                receiver: bell.clone(),
+                refunds,
+                waiting: waiting.clone(),
+                near: feeder.near,
+                window,
+                price: window.top_price(),
+                in_flight: 0,
+                queue: VecDeque::new(),
+                spares: Vec::new(),
+            };
+            (
+                Origin { input: feeder.input, window, refunds: refund, waiting, bell: feeder.bell },
+                link,
+            )
+        });
+        let (origins, links): (Vec<_>, Vec<_>) = ends.unzip();
+        let (open_links, ending) = (links.len(), Ending::Finished);
+        (Self { messages, origins, meters, current: None, open_links, ending }, links)
+    }
+
     /// The batch to work on, if there is one.
     pub fn current(&mut self) -> Option<&mut Delivery> {
         while self.current.is_none() {
@@ -92,62 +136,5 @@ impl Inbox {
     /// How the input ended, once every sender has ended it. One that stopped outweighs the rest.
     pub fn ending(&self) -> Option<Ending> {
         (self.open_links == 0).then_some(self.ending)
-    }
-}
-
-/// Makes the links into an inbox.
-pub(crate) struct InboxBuilder {
-    inbox: Inbox,
-    sender: Sender<(usize, Message)>,
-    bell: Arc<Bell>,
-}
-
-impl InboxBuilder {
-    /// An inbox for the executor that `bell` wakes, with room for `links` senders.
-    pub fn new(bell: Arc<Bell>, inputs: usize, links: usize) -> Self {
-        let (sender, messages) = bounded(links * (MAX_IN_FLIGHT + 1));
-        let meters = (0..inputs).map(|_| Meter::default()).collect();
-        let origins = Vec::with_capacity(links);
-        let inbox = Inbox {
-            messages,
-            origins,
-            meters,
-            current: None,
-            open_links: links,
-            ending: Ending::Finished,
-        };
-        Self { inbox, sender, bell }
-    }
-
-    /// A link for the executor that `sender` wakes, on an edge with `width` executors at its wider end.
-    pub fn link(&mut self, input: usize, sender: Arc<Bell>, width: usize, near: bool) -> Link {
-        let window = Window::new(width);
-        let (refund, refunds) = bounded(MAX_IN_FLIGHT);
-        let waiting = Arc::<AtomicBool>::default();
-        let number = self.inbox.origins.len();
-        self.inbox.origins.push(Origin {
-            input,
-            window,
-            refunds: refund,
-            waiting: waiting.clone(),
-            bell: sender,
-        });
-        Link {
-            number,
-            inbox: self.sender.clone(),
-            receiver: self.bell.clone(),
-            refunds,
-            waiting,
-            near,
-            window,
-            price: window.top_price(),
-            in_flight: 0,
-            queue: VecDeque::new(),
-            spares: Vec::new(),
-        }
-    }
-
-    pub fn build(self) -> Inbox {
-        self.inbox
     }
 }

@@ -33,21 +33,22 @@ pub(super) struct Lane<T: Tuple + ?Sized> {
 
 impl<T: Tuple + ?Sized> Lane<T> {
     /// Charges for the tuples added since the last call, `bytes` each and `excess` on top, and
-    /// sends the batch if that fills it.
+    /// sends the batch if that fills it. Says whether there were any.
     #[inline(always)]
-    pub fn settle(&mut self, bytes: usize, excess: usize, pace: &Pace) {
+    pub fn settle(&mut self, bytes: usize, excess: usize, pace: &Pace) -> bool {
         let added = self.open.tuples.len() - self.charged;
         self.charged += added;
-        self.charge += added * bytes.max(self.link.price) + excess;
+        self.charge += added * bytes.max(self.link.price()) + excess;
         if self.charge >= self.link.window.batch() {
             self.seal(pace);
         }
+        added > 0
     }
 
     /// Sends `batch` as it is, and leaves an empty one in its place. The lane must be empty.
     pub fn send_whole(&mut self, batch: &mut T::Batch, charge: usize, pace: &Pace) {
         mem::swap(&mut self.open.tuples, batch);
-        self.charge = charge.max(self.open.tuples.len() * self.link.price);
+        self.charge = charge.max(self.open.tuples.len() * self.link.price());
         self.seal(pace);
         mem::swap(&mut self.open.tuples, batch);
     }

@@ -53,6 +53,13 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// The least that a tuple is charged. It falls as an overdraft grows, so that one call which
+    /// emits a great many tuples packs them into full batches.
+    #[inline(always)]
+    pub(super) fn price(&self) -> usize {
+        self.price >> (self.queue.len() / 8).min(31)
+    }
+
     /// Takes in the refunds that have arrived.
     pub(super) fn collect(&mut self) {
         while self.in_flight > 0
@@ -61,7 +68,7 @@ impl Link {
             self.in_flight -= refund.charge;
             self.price = refund.price;
             // Refunds for an overdraft can bring back more buffers than the link will ever need.
-            if self.spares.len() < super::credit::MAX_IN_FLIGHT {
+            if self.spares.len() < self.window.max_in_flight() {
                 self.spares.extend(refund.parcel);
             }
         }

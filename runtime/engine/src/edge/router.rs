@@ -1,6 +1,6 @@
 //! Routers: each takes a buffer of emitted tuples and divides it among a sender's lanes.
 
-use super::lane::{Fan, Lane, Signal};
+use super::lane::{Fan, Signal};
 use crate::batch::Batch;
 use crate::executor::Pause;
 use crate::key::{KeyFn, key_group, owner};
@@ -34,8 +34,11 @@ impl Quota {
 }
 
 pub(crate) trait Router<T: Tuple + ?Sized> {
-    /// Takes all of `tuples`, which were charged `charge`, and says how much to bring next.
-    fn take(&mut self, tuples: &mut T::Batch, charge: usize) -> Quota;
+    /// Takes all of `tuples`, which were charged `charge`.
+    fn take(&mut self, tuples: &mut T::Batch, charge: usize);
+
+    /// How much to bring next.
+    fn quota(&self) -> Quota;
 
     /// Whether to `take` a partly filled buffer before this signal.
     fn wants_rest(&mut self, signal: Signal) -> bool {
@@ -51,39 +54,38 @@ pub(super) struct Whole<T: Tuple + ?Sized> {
     /// How many of the lanes, from the first, may be chosen.
     choices: usize,
     prefer_near: bool,
-    /// Where the next search starts, so that equals take turns.
-    turn: usize,
+    /// The lane for the buffer being filled, whose size must suit that receiver.
+    next: usize,
     /// Whether the executor is paused until any of the lanes has credit.
     starved: bool,
 }
 
 impl<T: Tuple + ?Sized> Whole<T> {
     pub fn new(fan: Fan<T>, prefer_near: bool) -> Self {
-        Self { choices: fan.width(), prefer_near, turn: fan.sender.executor, starved: false, fan }
+        Self::among(fan.width(), fan, prefer_near)
     }
 
     pub fn first(fan: Fan<T>) -> Self {
-        Self { choices: 1, ..Self::new(fan, false) }
+        Self::among(1, fan, false)
     }
 
-    /// The lane for the next batch.
-    fn choose(&mut self) -> usize {
-        let lanes = (self.turn..self.turn + self.choices).map(|lane| lane % self.choices);
+    fn among(choices: usize, fan: Fan<T>, prefer_near: bool) -> Self {
+        let mut whole = Self { choices, prefer_near, next: 0, starved: false, fan };
+        whole.choose(whole.fan.sender.executor);
+        whole
+    }
+
+    /// Picks the next lane, and among equals the first from `start`, so that they take turns.
+    /// With no credit on any it pauses, rather than fill a batch for what may be the slowest.
+    fn choose(&mut self, start: usize) {
+        let lanes = (start..start + self.choices).map(|lane| lane % self.choices);
         let chosen = lanes.min_by_key(|&lane| {
             let link = &mut self.fan.lanes[lane].link;
             let spent = !link.has_credit();
             (link.queue.len(), spent, self.prefer_near && !link.near, link.in_flight)
         });
-        chosen.expect("an edge has a receiver")
-    }
-
-    fn has_credit(&mut self) -> bool {
-        self.fan.lanes[..self.choices].iter_mut().any(|lane| lane.link.has_credit())
-    }
-
-    /// Waits for any receiver, rather than queue a batch for one that may be the slowest.
-    fn pause_without_credit(&mut self) {
-        self.starved = !self.has_credit();
+        self.next = chosen.expect("an edge has a receiver");
+        self.starved = !self.fan.lanes[self.next].link.has_credit();
         if self.starved {
             self.fan.sender.pace.pause(Pause::Credit);
         }
@@ -91,19 +93,20 @@ impl<T: Tuple + ?Sized> Whole<T> {
 }
 
 impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
-    fn take(&mut self, tuples: &mut T::Batch, charge: usize) -> Quota {
-        let lane = self.choose();
-        self.turn = lane + 1;
-        self.fan.lanes[lane].send_whole(tuples, charge, &self.fan.sender.pace);
-        self.pause_without_credit();
-        // Any of them may get the next batch, so it must suit the slowest.
-        quota(&self.fan.lanes[..self.choices], usize::MAX)
+    fn take(&mut self, tuples: &mut T::Batch, charge: usize) {
+        self.fan.lanes[self.next].send_whole(tuples, charge, &self.fan.sender.pace);
+        self.choose(self.next + 1);
+    }
+
+    fn quota(&self) -> Quota {
+        let link = &self.fan.lanes[self.next].link;
+        Quota { bytes: link.window.batch(), price: link.price(), copies: true }
     }
 
     fn wants_rest(&mut self, signal: Signal) -> bool {
         match signal {
             Signal::Retry => false,
-            Signal::Flush => self.has_credit(),
+            Signal::Flush => !self.starved,
             Signal::Seal | Signal::End(_) => true,
         }
     }
@@ -111,17 +114,9 @@ impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
     fn signal(&mut self, signal: Signal) {
         self.fan.signal(signal);
         if signal == Signal::Retry && self.starved {
-            self.pause_without_credit();
+            self.choose(self.next);
         }
     }
-}
-
-/// A quota of at most `bytes`, and no more tuples than make a batch for the slowest of `lanes`.
-fn quota<T: Tuple + ?Sized>(lanes: &[Lane<T>], bytes: usize) -> Quota {
-    let batch = lanes[0].link.window.batch();
-    let price = lanes.iter().map(|lane| lane.link.price).max().unwrap_or(1);
-    let bytes = bytes.min(batch);
-    Quota { bytes, price: (price * bytes).div_ceil(batch), copies: true }
 }
 
 /// Divides each buffer among the lanes by the hashes of the keys.
@@ -134,17 +129,20 @@ pub(super) struct ByKey<T: Tuple + ?Sized, X> {
     scratch: Vec<u8>,
     hashes: Vec<u32>,
     deal: Deal,
+    /// The highest price among the lanes that the last buffer went to.
+    price: usize,
 }
 
 impl<T: Tuple + ?Sized, X> ByKey<T, X> {
     pub fn new(fan: Fan<T>, key: X, seed: u64, partial: bool) -> Self {
+        let price = fan.lanes[0].link.price();
         let (sent, deal) = (partial.then(|| vec![0; fan.width()]), Deal::new(fan.width()));
-        Self { fan, key, seed, sent, scratch: Vec::new(), hashes: Vec::new(), deal }
+        Self { fan, key, seed, sent, scratch: Vec::new(), hashes: Vec::new(), deal, price }
     }
 }
 
 impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
-    fn take(&mut self, tuples: &mut T::Batch, charge: usize) -> Quota {
+    fn take(&mut self, tuples: &mut T::Batch, charge: usize) {
         let Self { fan, key, scratch, hashes, deal, .. } = self;
         let (count, width, seed) = (tuples.len(), fan.width(), self.seed);
         hashes.extend((0..count).map(|index| {
@@ -162,15 +160,19 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
         // A buffer is handed on as soon as it is full, so only its last tuple can be much larger.
         let (each, excess) =
             (charge.min(DEALT_BYTES).div_ceil(count), charge.saturating_sub(DEALT_BYTES));
+        self.price = 0;
         for (number, lane) in fan.lanes.iter_mut().enumerate() {
-            lane.settle(
-                each,
-                if number == deal.lane(count - 1) { excess } else { 0 },
-                &fan.sender.pace,
-            );
+            let excess = if number == deal.lane(count - 1) { excess } else { 0 };
+            if lane.settle(each, excess, &fan.sender.pace) {
+                self.price = self.price.max(lane.link.price());
+            }
         }
-        let quota = quota(&fan.lanes, DEALT_BYTES);
-        Quota { price: quota.price.max(DEALT_BYTES / MAX_DEALT), ..quota }
+    }
+
+    /// No more tuples than make a batch for the slowest receiver.
+    fn quota(&self) -> Quota {
+        let price = (self.price * DEALT_BYTES).div_ceil(self.fan.lanes[0].link.window.batch());
+        Quota { bytes: DEALT_BYTES, price: price.max(DEALT_BYTES / MAX_DEALT), copies: true }
     }
 
     fn signal(&mut self, signal: Signal) {

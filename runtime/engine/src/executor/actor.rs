@@ -15,7 +15,7 @@ use tokio::time::{Sleep, sleep_until};
 use super::{Blueprint, Executor, Turn};
 use crate::component::Ending;
 use crate::coordinator::{Coordinator, Event};
-use crate::fault::capture_panics;
+use crate::fault::capturing_panics;
 
 /// Asks for a turn, from any thread. Many rings make one turn.
 #[derive(Default)]
@@ -67,10 +67,9 @@ pub(crate) struct ExecutorActor {
 impl ExecutorActor {
     /// Opens the executor on this thread. The future is its actor, and ends when it has closed.
     pub fn open(blueprint: Blueprint, coordinator: Addr<Coordinator>) -> impl Future<Output = ()> {
-        capture_panics();
         let context = Context::new();
         let bell = blueprint.bell.clone();
-        let executor = Executor::open(blueprint);
+        let executor = capturing_panics(|| Executor::open(blueprint));
         if let Some(fault) = executor.pace.take_fault() {
             coordinator.do_send(Event::Failed(fault));
         }
@@ -106,8 +105,10 @@ impl Handler<Command> for ExecutorActor {
                 self.bell.ring();
             }
             Command::Close(ending) => {
-                if let Some(fault) =
-                    self.executor.take().and_then(|executor| executor.close(ending))
+                if let Some(fault) = self
+                    .executor
+                    .take()
+                    .and_then(|executor| capturing_panics(|| executor.close(ending)))
                 {
                     self.coordinator.do_send(Event::Failed(fault));
                 }
@@ -143,7 +144,7 @@ impl ActorFuture<ExecutorActor> for Turns {
             // With no waker in the bell, a ring during the turn costs the ringer no system call.
             actor.bell.waker.take();
             actor.bell.rung.swap(false, Ordering::AcqRel);
-            let again = match executor.turn(Instant::now()) {
+            let again = match capturing_panics(|| executor.turn(Instant::now())) {
                 Turn::Again => true,
                 Turn::At(time) => {
                     self.timer.as_mut().reset(time.into());

@@ -1,6 +1,7 @@
 //! All that one executor is made of, in a form that can be sent to its thread.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
@@ -24,7 +25,7 @@ pub(crate) struct Blueprint {
     /// A spout has none.
     pub inbox: Option<Inbox>,
     /// The links of each edge that leaves the executor, by the edge's number in the plan.
-    pub links: Vec<(usize, Vec<Link>)>,
+    pub links: HashMap<usize, Vec<Link>>,
 }
 
 impl Blueprint {
@@ -33,7 +34,7 @@ impl Blueprint {
         let plan = self.plan.clone();
         let mut steps = Vec::new();
         // Backwards, so that the joint of each fused bolt is there for the step that feeds it.
-        let mut joints: Vec<(usize, Box<dyn Any>)> = Vec::new();
+        let mut joints = HashMap::new();
         for id in self.components.clone().into_iter().rev() {
             let component = &plan.components[id];
             let site = Site {
@@ -76,7 +77,7 @@ impl Blueprint {
         &mut self,
         component: usize,
         site: &Site,
-        joints: &mut Vec<(usize, Box<dyn Any>)>,
+        joints: &mut HashMap<usize, Box<dyn Any>>,
     ) -> Vec<(usize, Box<dyn Any>)> {
         let edges = self
             .plan
@@ -85,19 +86,14 @@ impl Blueprint {
             .enumerate()
             .filter(|(_, edge)| edge.from.component.0 == component);
         let targets = edges.map(|(number, edge)| {
-            let target = match take(&mut self.links, number) {
+            let target = match self.links.remove(&number) {
                 Some(links) => {
                     (edge.connect)(Wires { links, seed: self.seed, sender: site.clone() })
                 }
-                None => take(joints, edge.to).expect("an edge without links is fused"),
+                None => joints.remove(&edge.to).expect("an edge without links is fused"),
             };
             (edge.from.output, target)
         });
         targets.collect()
     }
-}
-
-fn take<V>(pairs: &mut Vec<(usize, V)>, wanted: usize) -> Option<V> {
-    let position = pairs.iter().position(|(key, _)| *key == wanted)?;
-    Some(pairs.swap_remove(position).1)
 }

@@ -17,7 +17,7 @@ pub(crate) use pace::{Pace, Pause, Site};
 pub(crate) use stage::{BoltStage, Built, SpoutStage, Stage};
 
 use self::stage::Hook;
-use self::step::Step;
+use self::step::{Step, Work};
 use crate::component::{Ending, Next};
 use crate::edge::Inbox;
 use crate::edge::Signal;
@@ -55,7 +55,7 @@ struct Executor {
     source: Source,
     pace: Rc<Pace>,
     flushed: Instant,
-    /// Whether there has been input since the `idle` hooks were last called.
+    /// Whether any tuple has come in or been emitted since the `idle` hooks were last called.
     fed: bool,
     wind_down: Option<WindDown>,
 }
@@ -82,7 +82,7 @@ impl Executor {
 
     /// Starts the clocks of the ticks.
     fn start(&mut self, now: Instant) {
-        self.steps.iter_mut().for_each(|step| step.schedule_tick(now));
+        self.steps.iter_mut().for_each(|step| _ = step.tick(now));
     }
 
     /// Takes no more tuples from the spout. A bolt ends when its senders have.
@@ -99,63 +99,98 @@ impl Executor {
     fn turn(&mut self, now: Instant) -> Turn {
         self.pace.begin_turn(now);
         self.signal(Signal::Retry);
-        if !self.pace.is_paused() {
-            self.steps.iter_mut().for_each(|step| step.tick_if_due(now));
+        let had_credit = !self.pace.is_paused();
+        let tickable = self.resume();
+        let mut ticked = false;
+        if had_credit {
+            self.steps[tickable..].iter_mut().for_each(|step| ticked |= step.tick(now));
         }
-        self.resume();
-        let wanted = if self.pace.is_paused() || self.wind_down.is_some() {
-            Turn::Idle
-        } else {
-            self.take_input(now)
-        };
+        let free = !self.pace.is_paused() && self.wind_down.is_none();
+        let wanted = if free { self.take_input(now) } else { Turn::Idle };
+        if self.fed || ticked {
+            self.resume();
+        }
+        self.publish_counts();
+        if self.fed && !self.pace.is_paused() {
+            self.idle();
+        }
         let drained = self.wind_down();
 
-        let busy = self.pace.is_paused_for(Pause::Time) || self.pace.is_paused_for(Pause::Credit);
+        let short_of_credit = || self.pace.is_paused_for(Pause::Credit);
+        let busy = self.pace.is_paused_for(Pause::Time) || short_of_credit();
         if !busy || now - self.flushed >= LINGER {
             self.flushed = now;
             self.signal(Signal::Flush);
         }
-        self.steps.iter_mut().for_each(Step::publish_counts);
-
         if let Some(fault) = self.pace.take_fault() {
             return Turn::Failed(fault);
         }
-        if self.pace.is_paused_for(Pause::Credit) {
-            return Turn::Idle;
+        if short_of_credit() {
+            // One slow receiver must not hold up the partly filled batches of the others.
+            return if self.flushed < now { Turn::At(self.flushed + LINGER) } else { Turn::Idle };
         }
-        let ticks = self.steps.iter().filter_map(|step| step.next_tick);
-        match (drained, wanted) {
-            (Some(ending), _) => Turn::Drained(ending),
-            _ if busy => Turn::Again,
-            (_, Turn::At(time)) => Turn::At(ticks.fold(time, Instant::min)),
-            (_, Turn::Idle) => ticks.min().map_or(Turn::Idle, Turn::At),
-            (_, wanted) => wanted,
+        if let Some(ending) = drained {
+            self.publish_counts();
+            return Turn::Drained(ending);
         }
+        let ticks = self.steps[tickable..].iter().filter_map(Step::next_tick);
+        match wanted {
+            _ if busy || ticked => Turn::Again,
+            Turn::At(time) => Turn::At(ticks.fold(time, Instant::min)),
+            Turn::Idle => ticks.min().map_or(Turn::Idle, Turn::At),
+            wanted => wanted,
+        }
+    }
+
+    fn publish_counts(&mut self) {
+        self.steps.iter_mut().for_each(|step| self.fed |= step.publish_counts());
+    }
+
+    /// Tells each step that its input has paused, after passing it all that came before.
+    fn idle(&mut self) {
+        let ending = self
+            .wind_down
+            .as_ref()
+            .map_or(0, |wind_down| wind_down.step + usize::from(wind_down.hooks_called));
+        for step in &self.steps[ending..] {
+            step.call(Hook::Idle);
+            step.signal(Signal::Flush);
+        }
+        self.resume();
+        self.publish_counts();
+        self.fed = false;
     }
 
     fn signal(&self, signal: Signal) {
         self.steps.iter().for_each(|step| step.signal(signal));
     }
 
-    /// Carries on unfinished work, downstream first, so that older tuples leave before newer ones are made.
-    fn resume(&self) {
+    /// Carries on unfinished work, downstream first, so that older tuples leave before newer ones
+    /// are made. Returns the first step after which nothing is held up, and which may thus tick.
+    fn resume(&self) -> usize {
         let ended = self.wind_down.as_ref().map_or(0, |wind_down| wind_down.step);
-        self.steps[ended..].iter().rev().for_each(|step| _ = step.resume());
+        let mut tickable = ended;
+        for (at, step) in self.steps.iter().enumerate().skip(ended).rev() {
+            if step.resume() == Work::Backlog {
+                tickable = tickable.max(at + 1);
+            } else if self.pace.is_paused_for(Pause::Held) {
+                tickable = tickable.max(at);
+            }
+        }
+        tickable
     }
 
     /// Works on input until the executor pauses or the input does.
     fn take_input(&mut self, now: Instant) -> Turn {
         let (head, pace) = (&self.steps[0], &*self.pace);
         let mut wanted = Turn::Idle;
-        let mut dry = true;
         let mut ending = None;
         match &mut self.source {
             Source::Spout { not_before: Some(time), .. } if *time > now => return Turn::At(*time),
             Source::Spout { blocking, not_before } => {
-                self.fed = true;
                 match head.with(|spout| spout.pull(pace, *blocking)).unwrap_or(Next::Idle) {
                     // The next call of a blocking spout may not return for long.
-                    Next::More if !*blocking => dry = false,
+                    Next::More if !*blocking => {}
                     Next::More | Next::Wait(Duration::ZERO) => wanted = Turn::Again,
                     Next::Wait(wait) => {
                         let time = Instant::now() + wait.min(Duration::from_secs(u32::MAX.into()));
@@ -179,22 +214,11 @@ impl Executor {
                     inbox.refund_if_done();
                     pace.check_clock();
                     if pace.is_paused() {
-                        dry = false;
                         break;
                     }
                 }
                 ending = inbox.ending();
             }
-        }
-        if self.fed {
-            if dry {
-                self.fed = false;
-                for step in &self.steps {
-                    step.call(Hook::Idle);
-                    step.signal(Signal::Flush);
-                }
-            }
-            self.resume();
         }
         if let Some(ending) = ending {
             self.end_input(ending);
@@ -206,14 +230,14 @@ impl Executor {
     fn wind_down(&mut self) -> Option<Ending> {
         let progress = self.wind_down.as_mut()?;
         while let Some(step) = self.steps.get_mut(progress.step) {
-            if !step.resume() || self.pace.is_paused() {
+            if step.resume() != Work::Done || self.pace.is_paused() {
                 return None;
             }
             if progress.hooks_called {
                 step.signal(Signal::End(progress.ending));
                 progress.step += 1;
             } else {
-                step.next_tick = None;
+                step.stop_ticks();
                 step.call(Hook::Idle);
                 if progress.ending == Ending::Finished {
                     step.call(Hook::Finish);

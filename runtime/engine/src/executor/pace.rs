@@ -11,7 +11,7 @@ use anyhow::Result;
 use crate::fault::{Fault, Panic};
 
 /// How long an executor works before the others on its thread get their turn.
-pub(super) const TURN: Duration = Duration::from_micros(250);
+const TURN: Duration = Duration::from_micros(250);
 
 /// A reason to take no more input in this turn.
 #[derive(Clone, Copy)]
@@ -29,6 +29,10 @@ pub(crate) enum Pause {
 pub(crate) struct Pace {
     reasons: Cell<u8>,
     deadline: Cell<Instant>,
+    /// How many small pieces of work go between looks at the clock, and how many are left.
+    stride: Cell<u32>,
+    countdown: Cell<u32>,
+    looked: Cell<Instant>,
     fault: RefCell<Option<Fault>>,
 }
 
@@ -37,6 +41,9 @@ impl Pace {
         Self {
             reasons: Cell::new(0),
             deadline: Cell::new(Instant::now()),
+            stride: Cell::new(1),
+            countdown: Cell::new(1),
+            looked: Cell::new(Instant::now()),
             fault: RefCell::new(None),
         }
     }
@@ -44,6 +51,8 @@ impl Pace {
     pub fn begin_turn(&self, now: Instant) {
         self.reasons.set(self.reasons.get() & Pause::Failed as u8);
         self.deadline.set(now + TURN);
+        self.looked.set(now);
+        self.countdown.set(self.stride.get());
     }
 
     #[inline(always)]
@@ -58,6 +67,24 @@ impl Pace {
 
     pub fn pause(&self, reason: Pause) {
         self.reasons.set(self.reasons.get() | reason as u8);
+    }
+
+    /// Notes one small piece of work. A look at the clock costs as much as a cheap one, so the
+    /// looks are spaced by how long the pieces take.
+    #[inline(always)]
+    pub fn count(&self) {
+        self.countdown.set(self.countdown.get() - 1);
+        if self.countdown.get() == 0 {
+            self.adapt_stride();
+        }
+    }
+
+    #[inline(never)]
+    fn adapt_stride(&self) {
+        let now = self.check_clock();
+        let quick = now - self.looked.replace(now) < TURN / 8;
+        self.stride.update(|stride| if quick { (stride * 2).min(512) } else { stride.div_ceil(4) });
+        self.countdown.set(self.stride.get());
     }
 
     /// Pauses if the turn's time is used up, and returns the time.

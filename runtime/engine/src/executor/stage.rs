@@ -4,11 +4,10 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Instant;
 
 use anyhow::Result;
 
-use super::pace::{Pace, Site, TURN};
+use super::pace::{Pace, Site};
 use crate::batch::{Batch, Tuples};
 use crate::component::{Bolt, Ending, Feed, Next, Spout};
 use crate::context::Context;
@@ -52,13 +51,11 @@ pub(crate) struct Built {
 pub(crate) struct SpoutStage<S: Spout> {
     spout: S,
     outputs: S::Outputs,
-    /// How many calls to make between looks at the clock, which costs as much as a cheap call.
-    stride: u32,
 }
 
 impl<S: Spout> SpoutStage<S> {
     pub fn build(spout: S, outputs: S::Outputs) -> Built {
-        Built { stage: Rc::new(RefCell::new(Self { spout, outputs, stride: 1 })), joint: None }
+        Built { stage: Rc::new(RefCell::new(Self { spout, outputs })), joint: None }
     }
 }
 
@@ -78,23 +75,13 @@ impl<S: Spout> Stage for SpoutStage<S> {
     }
 
     fn pull(&mut self, pace: &Pace, once: bool) -> Result<Next> {
-        let mut before = Instant::now();
-        while !pace.is_paused() {
-            for _ in 0..self.stride {
-                let next = self.spout.next(&mut self.outputs)?;
-                if next != Next::More || pace.is_paused() || once {
-                    return Ok(next);
-                }
+        loop {
+            let next = self.spout.next(&mut self.outputs)?;
+            pace.count();
+            if next != Next::More || pace.is_paused() || once {
+                return Ok(next);
             }
-            let now = pace.check_clock();
-            self.stride = if now - before < TURN / 8 {
-                (self.stride * 2).min(512)
-            } else {
-                self.stride.div_ceil(4)
-            };
-            before = now;
         }
-        Ok(Next::More)
     }
 }
 

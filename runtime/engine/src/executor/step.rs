@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,6 +14,16 @@ use crate::context::Context;
 use crate::edge::Signal;
 use crate::metrics::Counter;
 
+/// What a step still has to do.
+#[derive(PartialEq)]
+pub(super) enum Work {
+    Done,
+    /// Its `poll` is pending.
+    Pending,
+    /// It has emitted iterators that are paused.
+    Backlog,
+}
+
 pub(super) struct Step {
     stage: Rc<RefCell<dyn Stage>>,
     site: Site,
@@ -21,7 +32,9 @@ pub(super) struct Step {
     tallies: Vec<Counter>,
     published: u64,
     opened: bool,
-    pub next_tick: Option<Instant>,
+    /// When the last tick was due, and when the next is if that has been settled.
+    last_tick: Option<Instant>,
+    next_tick: Option<Instant>,
 }
 
 impl Step {
@@ -31,7 +44,16 @@ impl Step {
         context: Context,
         tallies: Vec<Counter>,
     ) -> Self {
-        Self { stage, site, context, tallies, published: 0, opened: false, next_tick: None }
+        Self {
+            stage,
+            site,
+            context,
+            tallies,
+            published: 0,
+            opened: false,
+            last_tick: None,
+            next_tick: None,
+        }
     }
 
     /// Runs `code` on the stage, unless the executor has failed.
@@ -50,20 +72,30 @@ impl Step {
             .is_some();
     }
 
-    pub fn schedule_tick(&mut self, now: Instant) {
+    /// Calls `tick` if it is due, and says whether it was.
+    ///
+    /// The next tick is scheduled only by the next call, which comes once this one's tuples have
+    /// left. Input therefore gets its turn however slowly they do.
+    pub fn tick(&mut self, now: Instant) -> bool {
+        let Some(period) = self.context.tick else { return false };
+        if let Some(due) = self.next_tick.take_if(|due| *due <= now) {
+            self.last_tick = Some(due);
+            self.call(Hook::Tick);
+            return true;
+        }
         // Keep the beat, unless a whole period was missed.
-        self.next_tick = self.context.tick.and_then(|period| {
-            let on_beat =
-                self.next_tick.and_then(|last| last.checked_add(period)).filter(|next| *next > now);
-            on_beat.or(now.checked_add(period))
-        });
+        let on_beat =
+            self.last_tick.and_then(|last| last.checked_add(period)).filter(|next| *next > now);
+        self.next_tick = self.next_tick.or(on_beat).or(now.checked_add(period));
+        false
     }
 
-    pub fn tick_if_due(&mut self, now: Instant) {
-        if self.next_tick.is_some_and(|due| due <= now) {
-            self.call(Hook::Tick);
-            self.schedule_tick(now);
-        }
+    pub fn next_tick(&self) -> Option<Instant> {
+        self.next_tick
+    }
+
+    pub fn stop_ticks(&mut self) {
+        (self.context.tick, self.next_tick) = (None, None);
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -74,23 +106,29 @@ impl Step {
         });
     }
 
-    /// Carries on paused iterators and unfinished work, and says whether none is left.
-    pub fn resume(&self) -> bool {
-        let settled = self.with(|stage| {
-            let mut settled = true;
-            stage.outputs(&mut |output| settled &= output.resume());
-            Ok(stage.poll()?.is_ready() && settled)
+    /// Carries on paused iterators and unfinished work.
+    pub fn resume(&self) -> Work {
+        let work = self.with(|stage| {
+            let mut emptied = true;
+            stage.outputs(&mut |output| emptied &= output.resume());
+            Ok(match stage.poll()? {
+                _ if !emptied => Work::Backlog,
+                Poll::Pending => Work::Pending,
+                Poll::Ready(()) => Work::Done,
+            })
         });
-        settled.unwrap_or(false)
+        work.unwrap_or(Work::Pending)
     }
 
-    pub fn publish_counts(&mut self) {
+    /// Adds the newly emitted tuples to the figures, and says whether there were any.
+    pub fn publish_counts(&mut self) -> bool {
         let mut emitted = 0;
         self.stage.borrow_mut().outputs(&mut |output| emitted += output.emitted());
-        if emitted > self.published {
-            self.tallies.iter().for_each(|tally| tally.add(emitted - self.published));
-            self.published = emitted;
+        let new = emitted - std::mem::replace(&mut self.published, emitted);
+        if new > 0 {
+            self.tallies.iter().for_each(|tally| tally.add(new));
         }
+        new > 0
     }
 
     /// Closes and drops the stage. Steps upstream, which also hold it, must be closed first.

@@ -1,9 +1,10 @@
 //! Turns chains into executors on threads, with a link for each pair that an edge joins.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::edge::{InboxBuilder, Spread};
+use crate::edge::{Feeder, Inbox, Spread};
 use crate::executor::Blueprint;
 use crate::layout::Chain;
 use crate::plan::{Edge, Plan};
@@ -34,7 +35,7 @@ pub(super) fn wire(plan: &Arc<Plan>, chains: &[Chain], threads: usize, seed: u64
                 seed,
                 bell: Arc::default(),
                 inbox: None,
-                links: Vec::new(),
+                links: HashMap::new(),
             },
             thread: if blocking { None } else { dealt.next() },
         }));
@@ -68,20 +69,25 @@ fn link_to(
         let twin = all.start + (receiver - receivers.start);
         if one_to_one(edge) { twin..twin + 1 } else { all }
     };
-    let links = plan.inputs(bolt).map(|edge| senders(edge).len()).sum();
-    let (bell, thread) = (executors[receiver].blueprint.bell.clone(), executors[receiver].thread);
-    let mut inbox = InboxBuilder::new(bell, plan.inputs(bolt).count(), links);
+    let thread = executors[receiver].thread;
+    let (mut feeders, mut holders) = (Vec::new(), Vec::new());
     let edges = plan.edges.iter().enumerate().filter(|(_, edge)| edge.to == bolt);
     for (input, (number, edge)) in edges.enumerate() {
         let width = if one_to_one(edge) { 1 } else { senders(edge).len().max(receivers.len()) };
-        for sender in &mut executors[senders(edge)] {
-            let near = thread.is_some() && thread == sender.thread;
-            let link = inbox.link(input, sender.blueprint.bell.clone(), width, near);
-            match sender.blueprint.links.iter_mut().find(|(edge, _)| *edge == number) {
-                Some((_, links)) => links.push(link),
-                None => sender.blueprint.links.push((number, vec![link])),
-            }
+        for sender in senders(edge) {
+            let near = thread.is_some() && thread == executors[sender].thread;
+            feeders.push(Feeder {
+                input,
+                bell: executors[sender].blueprint.bell.clone(),
+                width,
+                near,
+            });
+            holders.push((sender, number));
         }
     }
-    executors[receiver].blueprint.inbox = Some(inbox.build());
+    let (inbox, links) = Inbox::new(&executors[receiver].blueprint.bell, feeders);
+    executors[receiver].blueprint.inbox = Some(inbox);
+    for ((sender, edge), link) in holders.into_iter().zip(links) {
+        executors[sender].blueprint.links.entry(edge).or_default().push(link);
+    }
 }
