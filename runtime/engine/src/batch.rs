@@ -17,6 +17,9 @@ pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
     /// Whether `push` allocates nothing.
     const COPIES_CHEAPLY: bool = true;
 
+    /// Whether a tuple is sized and owns no memory, so that copying is all there is to it.
+    const PLAIN: bool = false;
+
     /// Appends a copy of `tuple`, and returns about how many bytes it holds.
     fn push(&mut self, tuple: &T) -> usize;
 
@@ -42,6 +45,11 @@ pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
         tuple
     }
 
+    /// Passes the tuples to `take` until it fails. The caller must clear the batch.
+    fn try_drain<E>(&mut self, mut take: impl FnMut(T::Owned) -> Result<(), E>) -> Result<(), E> {
+        (0..self.len()).try_for_each(|index| take(self.get(index).to_owned()))
+    }
+
     /// Moves each tuple to the end of its lane's batch.
     fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>);
 
@@ -62,7 +70,8 @@ impl<T> Default for Values<T> {
 }
 
 impl<T: Data> Batch<T> for Values<T> {
-    const COPIES_CHEAPLY: bool = !mem::needs_drop::<T>();
+    const COPIES_CHEAPLY: bool = Self::PLAIN;
+    const PLAIN: bool = !mem::needs_drop::<T>();
 
     #[inline(always)]
     fn push(&mut self, tuple: &T) -> usize {
@@ -84,6 +93,11 @@ impl<T: Data> Batch<T> for Values<T> {
     #[inline(always)]
     fn take_only(&mut self) -> T {
         self.0.pop().expect("the batch has a tuple")
+    }
+
+    #[inline(always)]
+    fn try_drain<E>(&mut self, take: impl FnMut(T) -> Result<(), E>) -> Result<(), E> {
+        self.0.drain(..).try_for_each(take)
     }
 
     #[inline(always)]

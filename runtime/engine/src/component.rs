@@ -38,11 +38,11 @@ pub enum Next {
 
 /// How a built-in bolt is best fed by the step that it is fused to.
 pub enum Feed {
-    /// Through `execute`.
+    /// Through `execute`, or `execute_batch` for tuples that the step has given up.
     Borrowed,
     /// Through `execute_owned`, because it keeps the tuple or passes it on.
     Owned,
-    /// Through `execute_batch`, a few hundred tuples at a time. It must take them all.
+    /// Through `execute_batch`, even if text has to be copied for that.
     Batches,
 }
 
@@ -125,7 +125,7 @@ pub trait Bolt: 'static {
         self.execute(tuple.borrow(), out)
     }
 
-    /// Handles tuples that came over an edge. An override must take at least one.
+    /// Handles a batch. An override must take all that it is given.
     #[doc(hidden)]
     #[inline(always)]
     fn execute_batch(

@@ -9,14 +9,15 @@ use crate::batch::Batch;
 use crate::edge::{Fan, Quota, Router, Signal};
 use crate::tuple::Tuple;
 
-/// Takes tuples one at a time, by reference.
+/// Takes tuples by reference, or a buffer of them.
 pub(crate) trait Callee<T: Tuple + ?Sized> {
     fn push(&mut self, tuple: &T);
 
-    /// Takes what is staged. With no quota that is one tuple.
-    fn take(&mut self, staged: &mut T::Batch) {
-        self.push(staged.get(0));
+    /// Takes what is staged, and returns the next quota.
+    fn take(&mut self, staged: &mut T::Batch) -> Quota {
+        (0..staged.len()).for_each(|index| self.push(staged.get(index)));
         staged.clear();
+        Quota::NONE
     }
 
     /// How much to stage for `take`.
@@ -143,7 +144,7 @@ impl<T: Tuple + ?Sized> Outlet<T> {
         self.handed_on += self.staged.len() as u64;
         let charge = std::mem::take(&mut self.charge);
         match &mut self.target {
-            Target::Call(callee) => callee.take(&mut self.staged),
+            Target::Call(callee) => self.quota = callee.take(&mut self.staged),
             Target::Edge(router) => {
                 router.take(&mut self.staged, charge);
                 self.quota = router.quota();

@@ -1,5 +1,7 @@
 //! What can travel on a stream.
 
+use std::any::Any;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,14 +28,30 @@ pub trait Tuple: Serialize + ToOwned<Owned: Data> + 'static {
     /// How an edge stores these tuples.
     #[doc(hidden)]
     type Batch: Batch<Self>;
+
+    /// The tuple as text, if it is a `str` or a `String`. Such a key needs no encoding.
+    #[doc(hidden)]
+    fn as_text(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl<T: Data> Tuple for T {
     type Batch = Values<T>;
+
+    #[inline(always)]
+    fn as_text(&self) -> Option<&str> {
+        (self as &dyn Any).downcast_ref().map(String::as_str)
+    }
 }
 
 impl Tuple for str {
     type Batch = Texts;
+
+    #[inline(always)]
+    fn as_text(&self) -> Option<&str> {
+        Some(self)
+    }
 }
 
 impl Tuple for [u8] {

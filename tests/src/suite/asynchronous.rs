@@ -71,7 +71,8 @@ fn a_full_async_bolt_holds_the_spout_back() {
             let (made, done) = (made.clone(), done.clone());
             async move {
                 sleep(Duration::from_millis(1)).await;
-                assert!(made.get() - done.get() <= 5);
+                // The last few that the spout made may be waiting for a free call.
+            assert!(made.get() - done.get() < 10);
                 done.increment();
                 Ok(())
             }

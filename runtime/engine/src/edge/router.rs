@@ -23,13 +23,9 @@ pub(crate) struct Quota {
 impl Quota {
     pub const NONE: Self = Self { bytes: 0, price: 0, copies: false };
 
-    /// For a fused bolt that takes batches. It is not worth a clone that allocates.
-    pub fn fused<T: Tuple + ?Sized>() -> Self {
-        Self {
-            bytes: DEALT_BYTES,
-            price: DEALT_BYTES / MAX_DEALT,
-            copies: T::Batch::COPIES_CHEAPLY,
-        }
+    /// Up to `count` tuples, and no more than stay in the cache.
+    pub fn tuples(count: usize, copies: bool) -> Self {
+        Self { bytes: DEALT_BYTES, price: DEALT_BYTES.div_ceil(count), copies }
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod actor;
 mod blueprint;
+mod joint;
 mod pace;
 mod stage;
 mod step;
@@ -158,7 +159,8 @@ impl Executor {
         }
         self.resume();
         self.publish_counts();
-        self.fed = false;
+        // If it paused on the way, some step may not have had all its tuples.
+        self.fed = self.pace.is_paused();
     }
 
     fn signal(&self, signal: Signal) {

@@ -13,6 +13,27 @@ use crate::fault::{Fault, Panic};
 /// How long an executor works before the others on its thread get their turn.
 const TURN: Duration = Duration::from_micros(250);
 
+/// How many small pieces of work to do without a look at the clock.
+#[derive(Clone, Copy)]
+pub(super) struct Stride(u32);
+
+impl Stride {
+    pub const ONE: Self = Self(1);
+
+    pub fn get(self) -> u32 {
+        self.0
+    }
+
+    /// The stride to use after one that `took` this long. Only a `full` one can show that more fit.
+    pub fn after(self, took: Duration, full: bool) -> Self {
+        match took < TURN / 8 {
+            true if full => Self((self.0 * 2).min(512)),
+            true => self,
+            false => Self(self.0.div_ceil(4)),
+        }
+    }
+}
+
 /// A reason to take no more input in this turn.
 #[derive(Clone, Copy)]
 pub(crate) enum Pause {
@@ -30,7 +51,7 @@ pub(crate) struct Pace {
     reasons: Cell<u8>,
     deadline: Cell<Instant>,
     /// How many small pieces of work go between looks at the clock, and how many are left.
-    stride: Cell<u32>,
+    stride: Cell<Stride>,
     countdown: Cell<u32>,
     looked: Cell<Instant>,
     fault: RefCell<Option<Fault>>,
@@ -41,7 +62,7 @@ impl Pace {
         Self {
             reasons: Cell::new(0),
             deadline: Cell::new(Instant::now()),
-            stride: Cell::new(1),
+            stride: Cell::new(Stride::ONE),
             countdown: Cell::new(1),
             looked: Cell::new(Instant::now()),
             fault: RefCell::new(None),
@@ -52,7 +73,7 @@ impl Pace {
         self.reasons.set(self.reasons.get() & Pause::Failed as u8);
         self.deadline.set(now + TURN);
         self.looked.set(now);
-        self.countdown.set(self.stride.get());
+        self.countdown.set(self.stride.get().get());
     }
 
     #[inline(always)]
@@ -82,9 +103,8 @@ impl Pace {
     #[inline(never)]
     fn adapt_stride(&self) {
         let now = self.check_clock();
-        let quick = now - self.looked.replace(now) < TURN / 8;
-        self.stride.update(|stride| if quick { (stride * 2).min(512) } else { stride.div_ceil(4) });
-        self.countdown.set(self.stride.get());
+        self.stride.update(|stride| stride.after(now - self.looked.replace(now), true));
+        self.countdown.set(self.stride.get().get());
     }
 
     /// Pauses if the turn's time is used up, and returns the time.

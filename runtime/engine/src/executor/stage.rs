@@ -7,14 +7,12 @@ use std::task::Poll;
 
 use anyhow::Result;
 
+use super::joint::Joint;
 use super::pace::{Pace, Site};
-use crate::batch::{Batch, Tuples};
-use crate::component::{Bolt, Ending, Feed, Next, Spout};
+use crate::component::{Bolt, Ending, Next, Spout};
 use crate::context::Context;
-use crate::edge::Quota;
-use crate::outlet::{Callee, Target};
+use crate::outlet::Target;
 use crate::output::{AnyOutput, Outputs};
-use crate::tuple::Tuple;
 
 /// A hook with no result.
 pub(crate) enum Hook<'a> {
@@ -93,7 +91,7 @@ pub(crate) struct BoltStage<B: Bolt> {
 impl<B: Bolt> BoltStage<B> {
     pub fn build(bolt: B, outputs: B::Outputs, site: Site) -> Built {
         let stage = Rc::new(RefCell::new(Self { bolt, outputs }));
-        let joint = Target::Call(Box::new(Joint { stage: stage.clone(), site }));
+        let joint = Target::Call(Box::new(Joint::new(stage.clone(), site)));
         Built { stage, joint: Some(Box::new(joint)) }
     }
 }
@@ -115,35 +113,5 @@ impl<B: Bolt> Stage for BoltStage<B> {
 
     fn poll(&mut self) -> Result<Poll<()>> {
         self.bolt.poll(&mut self.outputs)
-    }
-}
-
-/// A fused joint: emitting calls the next bolt.
-struct Joint<B: Bolt> {
-    stage: Rc<RefCell<BoltStage<B>>>,
-    site: Site,
-}
-
-impl<B: Bolt> Callee<B::Input> for Joint<B> {
-    fn push(&mut self, tuple: &B::Input) {
-        let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
-        self.site.guard(
-            #[inline(always)]
-            || bolt.execute(tuple, outputs),
-        );
-    }
-
-    fn take(&mut self, staged: &mut <B::Input as Tuple>::Batch) {
-        let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
-        self.site.guard(|| match B::FEED {
-            Feed::Borrowed => bolt.execute(staged.get(0), outputs),
-            Feed::Owned => bolt.execute_owned(staged.take_only(), outputs),
-            Feed::Batches => bolt.execute_batch(&mut Tuples::all(staged), outputs),
-        });
-        staged.clear();
-    }
-
-    fn quota(&self) -> Quota {
-        if matches!(B::FEED, Feed::Batches) { Quota::fused::<B::Input>() } else { Quota::NONE }
     }
 }

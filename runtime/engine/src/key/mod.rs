@@ -1,12 +1,11 @@
 //! Keys: their canonical bytes, their stable hash, and the key group that the hash picks.
 //!
-//! A key is its MessagePack encoding, so state tables need not know its type, `str` and `String`
+//! A key is its text or its MessagePack encoding, so state tables need not know its type, `str` and `String`
 //! are the same key, and the hash is the same in every build.
 
 mod scalar;
 mod short;
 
-use std::any::TypeId;
 use std::hash::Hash;
 use std::ptr;
 
@@ -15,10 +14,14 @@ use serde::{Deserialize, Serialize};
 pub(crate) use short::Short;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::scalar::Encoded;
 use crate::tuple::{Data, Tuple};
 
 /// The number of key groups. A key group is the unit of keyed state that has one owner.
 pub const KEY_GROUPS: usize = 256;
+
+/// Starts a long key that is not text. UTF-8 never has this byte.
+const NOT_TEXT: u8 = 0xc1;
 
 /// What a stream can be grouped by. Two keys are the same when they serialise the same.
 ///
@@ -76,12 +79,14 @@ where
         scratch: &'a mut Vec<u8>,
     ) -> EncodedKey<'a> {
         let key = (self.0)(tuple);
-        // For `|word| word` the compiler works this out.
-        let whole_text = TypeId::of::<K>() == TypeId::of::<str>()
-            && ptr::addr_eq(key, tuple)
-            && size_of_val(key) == size_of_val(tuple);
-        match packed {
-            Some(packed) if whole_text => EncodedKey::Short(packed),
+        match (key.as_text(), packed) {
+            // For `|word| word` the compiler works this out.
+            (Some(text), Some(packed))
+                if ptr::addr_eq(text, tuple) && text.len() == size_of_val(tuple) =>
+            {
+                EncodedKey::Short(packed)
+            }
+            (Some(text), _) if text.len() > Short::CAPACITY => EncodedKey::Long(text.as_bytes()),
             _ => EncodedKey::new(key, scratch),
         }
     }
@@ -103,26 +108,27 @@ where
     }
 }
 
-/// A key's MessagePack encoding.
+/// A key's canonical bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EncodedKey<'a> {
-    /// Up to 16 bytes, with the first as the tag.
+    /// Up to 16 bytes of MessagePack, with the first as the tag.
     Short(Short),
-    /// More than 16 bytes.
+    /// Longer text as it is, or `NOT_TEXT` and then MessagePack.
     Long(&'a [u8]),
 }
 
 impl<'a> EncodedKey<'a> {
     #[inline(always)]
     pub(crate) fn new<K: Serialize + ?Sized>(key: &K, scratch: &'a mut Vec<u8>) -> Self {
-        if let Some(short) = scalar::encode(key) {
-            return Self::Short(short);
-        }
-        match serialize(key, scratch) {
-            [marker, rest @ ..] if rest.len() <= Short::CAPACITY => {
-                Self::Short(Short::pack(rest, *marker))
-            }
-            bytes => Self::Long(bytes),
+        match scalar::encode(key, scratch) {
+            Some(Encoded::Short(short)) => Self::Short(short),
+            Some(Encoded::Text) => Self::Long(scratch),
+            None => match serialize(key, scratch) {
+                [_, marker, rest @ ..] if rest.len() <= Short::CAPACITY => {
+                    Self::Short(Short::pack(rest, *marker))
+                }
+                bytes => Self::Long(bytes),
+            },
         }
     }
 
@@ -141,7 +147,8 @@ impl<'a> EncodedKey<'a> {
             Self::Short(short) => rmp_serde::from_slice(
                 &u128::from_le_bytes(short.to_bytes()).rotate_left(8).to_le_bytes(),
             ),
-            Self::Long(bytes) => rmp_serde::from_slice(bytes),
+            Self::Long([NOT_TEXT, encoded @ ..]) => rmp_serde::from_slice(encoded),
+            Self::Long(text) => rmp_serde::from_slice(&rmp_serde::to_vec(str::from_utf8(text)?)?),
         }
         .context("a key does not deserialise from its own serialised form")
     }
@@ -150,6 +157,7 @@ impl<'a> EncodedKey<'a> {
 #[inline(never)]
 fn serialize<'a, K: Serialize + ?Sized>(key: &K, scratch: &'a mut Vec<u8>) -> &'a [u8] {
     scratch.clear();
+    scratch.push(NOT_TEXT);
     // With field names, so that skipped fields cannot make two keys alike.
     if let Err(error) = rmp_serde::encode::write_named(scratch, key) {
         // Only the user's `Serialize` can fail, and the executor reports this as it does a panic there.
@@ -239,7 +247,8 @@ mod tests {
 
         #[test]
         fn borrowed_and_owned_keys_agree(text in ".{0,20}", bytes: Vec<u8>) {
-            prop_assert_eq!(hash(text.as_str(), 1), hash(&text, 1));
+            let (whole, scratch) = (BorrowedKey(str::trim_ascii_end), &mut Vec::new());
+            prop_assert_eq!(whole.encode(text.as_str(), scratch).hash(1), hash(&text.trim_ascii_end().to_owned(), 1));
             prop_assert_eq!(hash(bytes.as_slice(), 1), hash(&bytes, 1));
         }
     }
@@ -250,7 +259,8 @@ mod tests {
         assert_eq!(hash("koel", 9), xxh3(b"koel\0\0\0\0\0\0\0\0\0\0\0\xa4"));
         assert_eq!(hash(&258_u16, 9), xxh3(b"\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\xcf"));
         assert_eq!(hash(&(1, true), 9), xxh3(b"\x01\xc3\0\0\0\0\0\0\0\0\0\0\0\0\0\x92"));
-        assert_eq!(hash("sixteen letters!", 9), xxh3(b"\xb0sixteen letters!"));
+        assert_eq!(hash("sixteen letters!", 9), xxh3(b"sixteen letters!"));
+        assert_eq!(hash(&["sixteen letters!"], 9), xxh3(b"\xc1\x91\xb0sixteen letters!"));
     }
 
     #[test]

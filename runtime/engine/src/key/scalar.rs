@@ -1,4 +1,4 @@
-//! Encodes an integer or a short string as a key, in registers.
+//! Encodes an integer or text as a key, without the cost of a general encoder.
 //!
 //! Once inlined, the serializer here tells those keys from all others at compile time.
 
@@ -12,16 +12,29 @@ use super::Short;
 const UINT64: u8 = 0xcf;
 const INT64: u8 = 0xd3;
 
-/// The key's MessagePack form with the marker as the tag, if the key is of a simple kind.
+/// The encoded key, if it is an integer or text.
 #[inline(always)]
-pub(super) fn encode<K: Serialize + ?Sized>(key: &K) -> Option<Short> {
-    key.serialize(Scalar).ok()
+pub(super) fn encode<K: Serialize + ?Sized>(key: &K, scratch: &mut Vec<u8>) -> Option<Encoded> {
+    key.serialize(Scalar(scratch)).ok()
 }
 
-struct Scalar;
+pub(super) enum Encoded {
+    Short(Short),
+    /// Long text, which is now in the scratch buffer.
+    Text,
+}
+
+struct Scalar<'a>(&'a mut Vec<u8>);
+
+#[inline(never)]
+fn copy(text: &str, scratch: &mut Vec<u8>) -> Encoded {
+    scratch.clear();
+    scratch.extend_from_slice(text.as_bytes());
+    Encoded::Text
+}
 
 #[derive(Debug, thiserror::Error)]
-#[error("the key is not an integer or a short string")]
+#[error("the key is not an integer or text")]
 struct Other;
 
 impl Error for Other {
@@ -33,8 +46,9 @@ impl Error for Other {
 macro_rules! integers {
     ($marker:ident, $wide:ty: $($method:ident($narrow:ty)),*) => {$(
         #[inline(always)]
-        fn $method(self, value: $narrow) -> Result<Short, Other> {
-            Ok(Short::new([u64::from_le_bytes(<$wide>::from(value).to_be_bytes()), 0], $marker))
+        fn $method(self, value: $narrow) -> Result<Encoded, Other> {
+            let payload = u64::from_le_bytes(<$wide>::from(value).to_be_bytes());
+            Ok(Encoded::Short(Short::new([payload, 0], $marker)))
         }
     )*};
 }
@@ -48,11 +62,11 @@ macro_rules! others {
     )*};
 }
 
-type Never = Impossible<Short, Other>;
+type Never = Impossible<Encoded, Other>;
 type Name = &'static str;
 
-impl Serializer for Scalar {
-    type Ok = Short;
+impl Serializer for Scalar<'_> {
+    type Ok = Encoded;
     type Error = Other;
     type SerializeSeq = Never;
     type SerializeTuple = Never;
@@ -66,11 +80,11 @@ impl Serializer for Scalar {
     integers!(INT64, i64: serialize_i8(i8), serialize_i16(i16), serialize_i32(i32), serialize_i64(i64));
 
     #[inline(always)]
-    fn serialize_str(self, text: &str) -> Result<Short, Other> {
+    fn serialize_str(self, text: &str) -> Result<Encoded, Other> {
         if text.len() > Short::CAPACITY {
-            return Err(Other);
+            return Ok(copy(text, self.0));
         }
-        Ok(Short::text(text.as_bytes()))
+        Ok(Encoded::Short(Short::text(text.as_bytes())))
     }
 
     #[inline(always)]
@@ -78,7 +92,7 @@ impl Serializer for Scalar {
         self,
         _: Name,
         inner: &T,
-    ) -> Result<Short, Other> {
+    ) -> Result<Encoded, Other> {
         inner.serialize(self)
     }
 
@@ -88,17 +102,17 @@ impl Serializer for Scalar {
     }
 
     others! {
-        serialize_bool(bool) -> Short;
-        serialize_f32(f32) -> Short;
-        serialize_f64(f64) -> Short;
-        serialize_char(char) -> Short;
-        serialize_bytes(&[u8]) -> Short;
-        serialize_none() -> Short;
-        serialize_some<T>(&T) -> Short;
-        serialize_unit() -> Short;
-        serialize_unit_struct(Name) -> Short;
-        serialize_unit_variant(Name, u32, Name) -> Short;
-        serialize_newtype_variant<T>(Name, u32, Name, &T) -> Short;
+        serialize_bool(bool) -> Encoded;
+        serialize_f32(f32) -> Encoded;
+        serialize_f64(f64) -> Encoded;
+        serialize_char(char) -> Encoded;
+        serialize_bytes(&[u8]) -> Encoded;
+        serialize_none() -> Encoded;
+        serialize_some<T>(&T) -> Encoded;
+        serialize_unit() -> Encoded;
+        serialize_unit_struct(Name) -> Encoded;
+        serialize_unit_variant(Name, u32, Name) -> Encoded;
+        serialize_newtype_variant<T>(Name, u32, Name, &T) -> Encoded;
         serialize_seq(Option<usize>) -> Never;
         serialize_tuple(usize) -> Never;
         serialize_tuple_struct(Name, usize) -> Never;
