@@ -30,6 +30,8 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    // Freed state then goes back to the system at once, while the report takes its place.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let (topology, args) = Topology::with_args::<Args>();
     if args.follow && args.output.as_ref().is_some_and(|output| is_within(output, &args.files)) {
         eprintln!("error: --output is inside a followed folder, so the counts would be counted");

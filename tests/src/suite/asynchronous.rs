@@ -72,7 +72,7 @@ fn a_full_async_bolt_holds_the_spout_back() {
             async move {
                 sleep(Duration::from_millis(1)).await;
                 // The last few that the spout made may be waiting for a free call.
-            assert!(made.get() - done.get() < 10);
+                assert!(made.get() - done.get() < 10);
                 done.increment();
                 Ok(())
             }

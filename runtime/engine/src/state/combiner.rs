@@ -19,7 +19,7 @@ use crate::tuple::{Data, Tuple};
 /// The number of slots starts here, and doubles while keys keep displacing each other.
 const MIN_SLOTS: usize = 256;
 /// The slots of one combiner stay about this small, so that they stay in the cache.
-const MAX_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// A longer key is not kept, so that memory stays bounded.
 const MAX_KEY: usize = 256;
 /// The longest that a busy executor holds back part of a running aggregate.
@@ -253,7 +253,7 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
 
     fn execute_batch(&mut self, tuples: &mut Tuples<'_, T>, out: &mut Self::Outputs) -> Result<()> {
         let Self { key, aggregate, cache, scratch, .. } = self;
-        let mut hashes = [0; 4 * STRIDE];
+        let mut hashes = [0; 8 * STRIDE];
         loop {
             let (batch, _, stride) = tuples.peek(hashes.len());
             if stride.is_empty() {

@@ -17,7 +17,7 @@ use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, key_group};
 use crate::tuple::{Data, Tuple};
 
 /// How many tuples have their state prefetched together, a stride before they are executed.
-const STRIDE: usize = 32;
+const STRIDE: usize = 16;
 
 /// The state `S` of each key `K` that one executor owns.
 pub struct KeyedState<K, S> {
