@@ -15,7 +15,7 @@ pub(crate) struct Source<T: ?Sized> {
 /// Tuples of type `T` on their way to the next bolt.
 ///
 /// A stream may feed any number of bolts, and each gets every tuple. With no grouping, a bolt
-/// has the parallelism of its input and is fused to it: emitting a tuple is then a function call.
+/// has the parallelism of its input and is fused to it: both then run in one executor.
 pub struct Stream<T: ?Sized> {
     pub(crate) graph: Graph,
     pub(crate) sources: Vec<Source<T>>,

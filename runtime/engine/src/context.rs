@@ -42,7 +42,7 @@ impl Context {
     }
 
     /// Asks for `tick` to be called about every `period`, which is at least a millisecond.
-    /// Ticks that fall due under back-pressure are merged into one.
+    /// Under back-pressure a tick waits until the tuples of the one before have left.
     pub fn tick_every(&mut self, period: Duration) {
         self.tick = Some(period.max(Duration::from_millis(1)));
     }

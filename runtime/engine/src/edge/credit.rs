@@ -8,6 +8,8 @@ use std::time::Duration;
 
 /// How much work all of an executor's senders together may have queued for it.
 const QUEUED_WORK: Duration = Duration::from_millis(40);
+/// About how much of a receiver's latest work its speed is measured over.
+const MEMORY: Duration = Duration::from_millis(10);
 
 /// The credit of one link.
 #[derive(Clone, Copy)]
@@ -55,8 +57,11 @@ pub(super) struct Meter {
 
 impl Meter {
     pub fn record(&mut self, tuples: usize, took: Duration) {
-        self.seconds = self.seconds * 0.75 + took.as_secs_f64();
-        self.tuples = self.tuples * 0.75 + tuples as f64;
+        // By work done and not by batches, so that under light load, where a batch is one tuple,
+        // one interruption does not pass for a slow receiver.
+        let kept = 1.0 / (1.0 + took.div_duration_f64(MEMORY));
+        self.seconds = self.seconds * kept + took.as_secs_f64();
+        self.tuples = self.tuples * kept + tuples as f64;
     }
 
     /// The price of a tuple on a link that is one of `senders`.
@@ -89,6 +94,14 @@ mod tests {
     fn a_window_holds_about_forty_milliseconds_of_work() {
         assert!((390..=410).contains(&settled(Duration::from_micros(100), 1)));
         assert!((95..=105).contains(&settled(Duration::from_micros(100), 4)));
+    }
+
+    #[test]
+    fn an_interruption_under_light_load_leaves_the_window_open() {
+        let (window, mut meter) = (Window::new(2), Meter::default());
+        (0..50_000).for_each(|_| meter.record(1, Duration::from_nanos(300)));
+        meter.record(1, Duration::from_millis(5));
+        assert!(window.bytes() / meter.price(window, 2) > 20_000);
     }
 
     #[test]

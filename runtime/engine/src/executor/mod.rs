@@ -100,7 +100,7 @@ impl Executor {
     fn turn(&mut self, now: Instant) -> Turn {
         self.pace.begin_turn(now);
         self.signal(Signal::Retry);
-        let had_credit = !self.pace.is_paused();
+        let had_credit = !self.pace.is_paused_for(Pause::Credit);
         let tickable = self.resume();
         let mut ticked = false;
         if had_credit {
@@ -117,16 +117,14 @@ impl Executor {
         }
         let drained = self.wind_down();
 
-        let short_of_credit = || self.pace.is_paused_for(Pause::Credit);
-        let busy = self.pace.is_paused_for(Pause::Time) || short_of_credit();
-        if !busy || now - self.flushed >= LINGER {
+        if !self.is_busy() || now - self.flushed >= LINGER {
             self.flushed = now;
             self.signal(Signal::Flush);
         }
         if let Some(fault) = self.pace.take_fault() {
             return Turn::Failed(fault);
         }
-        if short_of_credit() {
+        if self.pace.is_paused_for(Pause::Credit) {
             // One slow receiver must not hold up the partly filled batches of the others.
             return if self.flushed < now { Turn::At(self.flushed + LINGER) } else { Turn::Idle };
         }
@@ -136,11 +134,16 @@ impl Executor {
         }
         let ticks = self.steps[tickable..].iter().filter_map(Step::next_tick);
         match wanted {
-            _ if busy || ticked => Turn::Again,
+            _ if self.is_busy() || ticked => Turn::Again,
             Turn::At(time) => Turn::At(ticks.fold(time, Instant::min)),
             Turn::Idle => ticks.min().map_or(Turn::Idle, Turn::At),
             wanted => wanted,
         }
+    }
+
+    /// Whether it has work that only time or credit keeps it from.
+    fn is_busy(&self) -> bool {
+        self.pace.is_paused_for(Pause::Time) || self.pace.is_paused_for(Pause::Credit)
     }
 
     fn publish_counts(&mut self) {
