@@ -86,7 +86,11 @@ fn transcript(end: fn(&Control)) -> Vec<String> {
         wait_until(|| log.lines().len() == 3);
         end(&run.control());
         let _ = outcome(run);
-        log.lines()
+        // Executors close in no set order.
+        let mut lines = log.lines();
+        let closes = lines.len() - 2;
+        lines[closes..].sort_by(|a, b| b.cmp(a));
+        lines
     });
     assert_eq!(fused, cut);
     assert_eq!(fused[..3], ["spout open", "bolt open", "first"]);
