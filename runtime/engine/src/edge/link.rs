@@ -87,13 +87,15 @@ impl Link {
 
     /// Sends from the queue as far as credit goes, and says whether that emptied it.
     pub(super) fn send_queued(&mut self) -> bool {
-        while let Some(message) = self.queue.pop_front() {
-            if let Message::Batch { charge, .. } = message {
+        while let Some(mut message) = self.queue.pop_front() {
+            if let Message::Batch { charge, tuples, .. } = &mut message {
                 if !self.has_credit() {
                     self.queue.push_front(message);
                     return false;
                 }
-                self.in_flight += charge;
+                // An overdraft was packed at a discount, but is as much work as any other batch.
+                *charge = (*charge).max(*tuples * self.price);
+                self.in_flight += *charge;
             }
             post(&self.inbox, (self.number, message));
             self.receiver.ring();
