@@ -111,11 +111,12 @@ impl Executor {
         if self.fed || ticked {
             self.resume();
         }
+        // Before any flush, which could use up the credit and let the next tick in first, for ever.
+        let drained = self.wind_down();
         self.publish_counts();
         if self.fed && !self.pace.is_paused() {
             self.idle();
         }
-        let drained = self.wind_down();
 
         if !self.is_busy() || now - self.flushed >= LINGER {
             self.flushed = now;
@@ -129,7 +130,6 @@ impl Executor {
             return if self.flushed < now { Turn::At(self.flushed + LINGER) } else { Turn::Idle };
         }
         if let Some(ending) = drained {
-            self.publish_counts();
             return Turn::Drained(ending);
         }
         let ticks = self.steps[tickable..].iter().filter_map(Step::next_tick);
@@ -235,6 +235,7 @@ impl Executor {
     fn wind_down(&mut self) -> Option<Ending> {
         let progress = self.wind_down.as_mut()?;
         while let Some(step) = self.steps.get_mut(progress.step) {
+            step.stop_ticks();
             if step.resume() != Work::Done || self.pace.is_paused() {
                 return None;
             }
@@ -242,7 +243,6 @@ impl Executor {
                 step.signal(Signal::End(progress.ending));
                 progress.step += 1;
             } else {
-                step.stop_ticks();
                 step.call(Hook::Idle);
                 if progress.ending == Ending::Finished {
                     step.call(Hook::Finish);
