@@ -11,7 +11,7 @@ use crate::keyed_bolt::KeyedBolt;
 use crate::stream::Stream;
 
 /// A final aggregate emits `(key, total)` once for each key, when the run finishes. A running one
-/// emits it whenever the total has changed, and merges changes less than 100 ms apart.
+/// emits the changed totals whenever its input pauses, and ten times a second under load.
 ///
 /// Tuples are summed up before they cross the edge, so the operations must be associative. For
 /// one that is not, or for a result after every tuple, use [`bolt`](Self::bolt).
