@@ -36,7 +36,9 @@ impl Expected {
     /// Does the work.
     pub fn of(work: &Work) -> Outcome<Self> {
         Ok(match work {
-            Work::KeyedWords(file) => Self::digested(word_digest(&fs::read_to_string(file)?)),
+            Work::KeyedWords(file) | Work::OwnMapWords { file, .. } => {
+                Self::digested(word_digest(&fs::read_to_string(file)?))
+            }
             Work::WordCount(file) => Self::ranked(&fs::read_to_string(file)?),
             Work::Orders(orders) => Self::digested(order_digest(orders)),
             Work::Latency(pace) => {

@@ -65,7 +65,7 @@ struct Trial<'a> {
 impl<'a> Trial<'a> {
     fn new(row: &Row, work: &Work, options: &Options, layout: &'a Layout) -> Outcome<Self> {
         Ok(Self {
-            task: Task { threads: options.threads.get(), work: work.clone() },
+            task: Task { threads: options.threads.get(), work: work.clone(), state: None },
             expected: Expected::of(work)?,
             heap_mib: row.heap_mib,
             layout,

@@ -36,7 +36,7 @@ fn main() -> ExitCode {
                 TimeTicks { clock, digest: Digest::default(), histogram: Histogram::default() },
             )
         }
-        Work::WordCount(_) => {
+        Work::WordCount(_) | Work::OwnMapWords { .. } => {
             eprintln!("Koel's entry for this work is the `wordcount` example");
             return ExitCode::FAILURE;
         }

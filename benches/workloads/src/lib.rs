@@ -4,9 +4,12 @@
 //!
 //! | work | output |
 //! | --- | --- |
-//! | `keyed-words`, `orders` | a [`Digest`] line for each parallel instance |
+//! | `keyed-words`, `own-map-words`, `tracked-words`, `orders` | a [`Digest`] line for each parallel instance |
 //! | `wordcount` | the ranking, through [`print_ranking`] |
 //! | `latency` | a [`Digest`] line and a [`Histogram`] line for each parallel instance |
+//!
+//! Given `--state DIR`, it also prints `checkpoints N`, the number that completed. Only Koel's
+//! program takes that option.
 //!
 //! The Java peers repeat this logic bit for bit, and the harness holds all to one result.
 

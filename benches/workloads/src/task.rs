@@ -6,8 +6,11 @@ use crate::{Orders, Pace, Spread};
 
 const USAGE: &str = "usage: PROGRAM keyed-words THREADS FILE
        PROGRAM wordcount THREADS FILE
+       PROGRAM own-map-words THREADS FILE
+       PROGRAM tracked-words THREADS FILE
        PROGRAM orders THREADS TUPLES KEYS even|skewed
-       PROGRAM latency THREADS RATE SECONDS [WARM_UP_SECONDS]";
+       PROGRAM latency THREADS RATE SECONDS [WARM_UP_SECONDS]
+A trailing `--state DIR` asks for a checkpoint in DIR every second.";
 
 /// What one run of a program is asked to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +19,8 @@ pub struct Task {
     pub threads: usize,
     /// The work and its input.
     pub work: Work,
+    /// The folder that gets a checkpoint every second, or `None` for no checkpoints.
+    pub state: Option<PathBuf>,
 }
 
 /// A kind of work with its input.
@@ -25,6 +30,14 @@ pub enum Work {
     KeyedWords(PathBuf),
     /// Count the file's words by any built-in means, and print the ranking.
     WordCount(PathBuf),
+    /// Emit the file's lines, split them, send every word over a keyed exchange into a bolt that
+    /// counts in its own hash map, and print digests.
+    OwnMapWords {
+        /// The text.
+        file: PathBuf,
+        /// Whether every line is a tracked message, with its words anchored to it.
+        tracked: bool,
+    },
     /// Send every order over a keyed exchange, keep totals, and print digests.
     Orders(Orders),
     /// Send ticks on a schedule over a keyed exchange, count, and print digests and histograms.
@@ -48,12 +61,21 @@ impl Task {
     /// Parses the arguments that follow the program's name.
     pub fn parse(args: &[impl AsRef<str>]) -> Result<Self, UsageError> {
         let args: Vec<&str> = args.iter().map(AsRef::as_ref).collect();
-        let [name, threads, rest @ ..] = args.as_slice() else {
+        let (args, state) = match args.as_slice() {
+            [args @ .., "--state", folder] => (args, Some(folder.into())),
+            args => (args, None),
+        };
+        if args.contains(&"--state") {
+            return Err(UsageError("`--state DIR` must come last, and once".into()));
+        }
+        let [name, threads, rest @ ..] = args else {
             return Err(UsageError("too few arguments".into()));
         };
         let work = match (*name, rest) {
             ("keyed-words", [file]) => Work::KeyedWords(file.into()),
             ("wordcount", [file]) => Work::WordCount(file.into()),
+            ("own-map-words", [file]) => Work::OwnMapWords { file: file.into(), tracked: false },
+            ("tracked-words", [file]) => Work::OwnMapWords { file: file.into(), tracked: true },
             ("orders", [tuples, keys, spread]) => Work::Orders(Orders {
                 tuples: number("TUPLES", tuples)?,
                 keys: number::<NonZero<u32>>("KEYS", keys)?.get(),
@@ -73,7 +95,7 @@ impl Task {
             _ => return Err(UsageError(format!("cannot run `{}`", args.join(" ")))),
         };
         let threads = number::<NonZero<usize>>("THREADS", threads)?.get();
-        Ok(Self { threads, work })
+        Ok(Self { threads, work, state })
     }
 
     /// The arguments that [`Task::parse`] turns back into this task.
@@ -81,6 +103,10 @@ impl Task {
         let (name, rest) = match &self.work {
             Work::KeyedWords(file) => ("keyed-words", vec![file.display().to_string()]),
             Work::WordCount(file) => ("wordcount", vec![file.display().to_string()]),
+            Work::OwnMapWords { file, tracked } => {
+                let name = if *tracked { "tracked-words" } else { "own-map-words" };
+                (name, vec![file.display().to_string()])
+            }
             Work::Orders(orders) => {
                 let (tuples, keys) = (orders.tuples.to_string(), orders.keys.to_string());
                 ("orders", vec![tuples, keys, orders.spread.to_string()])
@@ -90,7 +116,11 @@ impl Task {
                 ("latency", numbers.map(|n| n.to_string()).into())
             }
         };
-        [vec![name.into(), self.threads.to_string()], rest].concat()
+        let mut args = [vec![name.into(), self.threads.to_string()], rest].concat();
+        if let Some(folder) = &self.state {
+            args.extend(["--state".into(), folder.display().to_string()]);
+        }
+        args
     }
 }
 
@@ -122,9 +152,26 @@ mod tests {
             "orders 3 500 10 even",
             "orders 3 500 10 skewed",
             "latency 2 1000 5 3",
+            "own-map-words 2 text",
+            "tracked-words 2 text",
+            "keyed-words 2 text --state folder",
+            "orders 3 500 10 even --state folder",
         ] {
             assert_eq!(parse(line).unwrap().to_args().join(" "), line);
         }
+    }
+
+    #[test]
+    fn tracking_and_checkpoints_are_off_unless_asked_for() {
+        let work = |tracked| Work::OwnMapWords { file: "text".into(), tracked };
+        assert_eq!(
+            parse("own-map-words 2 text"),
+            Ok(Task { threads: 2, work: work(false), state: None })
+        );
+        assert_eq!(
+            parse("tracked-words 2 text --state folder"),
+            Ok(Task { threads: 2, work: work(true), state: Some("folder".into()) })
+        );
     }
 
     #[test]
@@ -142,6 +189,11 @@ mod tests {
             "orders 2 500 10 lumpy",
             "latency 2 0 5",
             "latency 2 1000 5 1 1",
+            "tracked-words 2",
+            "keyed-words 2 --state",
+            "keyed-words 2 text --state",
+            "keyed-words 2 --state folder text",
+            "keyed-words 2 text --state one --state other",
         ] {
             assert!(parse(line).is_err(), "{line}");
         }

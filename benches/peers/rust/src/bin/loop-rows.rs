@@ -6,7 +6,9 @@ use koel_peers::WordCounts;
 use koel_workloads::{Task, TextShare, Work, print_ranking};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let Task { threads, work } = Task::from_env();
+    let Task { threads, work, state: None } = Task::from_env() else {
+        return Err("this program takes no checkpoints".into());
+    };
     let Work::WordCount(file) = &work else {
         return Err("the loop runs only `wordcount`".into());
     };

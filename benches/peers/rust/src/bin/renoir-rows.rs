@@ -18,7 +18,9 @@ const MANY_KEYS: u32 = 1_000_000;
 const BURST: usize = 256;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let Task { threads, work } = Task::from_env();
+    let Task { threads, work, state: None } = Task::from_env() else {
+        return Err("this program takes no checkpoints".into());
+    };
     let job = StreamContext::new(RuntimeConfig::local(threads as u64)?);
     let large = BatchMode::fixed(BATCH);
     match work {
@@ -33,6 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             job.execute_blocking();
             return Ok(print_ranking(counts.get().ok_or("the job left no result")?)?);
         }
+        Work::OwnMapWords { .. } => return Err("Renoir has no tuple tracking".into()),
         Work::Orders(orders) => {
             let source = job.stream_par_iter(move |index, sources| {
                 let ids = orders.share(index as usize, sources as usize);

@@ -29,7 +29,9 @@ const LEAD: u64 = 16;
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn main() -> Outcome<()> {
-    let Task { threads, work } = Task::from_env();
+    let Task { threads, work, state: None } = Task::from_env() else {
+        return Err("this program takes no checkpoints".into());
+    };
     match work {
         Work::KeyedWords(file) => summarise(&words(threads, file)?),
         // Timely has no pre-aggregating operator, so this is the same dataflow.
@@ -37,6 +39,7 @@ fn main() -> Outcome<()> {
             let parts = words(threads, file)?.into_iter();
             print_ranking(parts.flat_map(|part| part.0).collect())?;
         }
+        Work::OwnMapWords { .. } => return Err("Timely has no tuple tracking".into()),
         Work::Orders(stream) => summarise(&orders(threads, stream)?),
         Work::Latency(pace) => summarise(&latency(threads, pace)?),
     }
