@@ -1,10 +1,13 @@
-//! Lists prime numbers. It shows the `Spout` and `Bolt` traits implemented by hand.
+//! Lists prime numbers. It shows the `Spout`, `Replayable` and `Bolt` traits implemented by hand.
 
 use std::fmt::Write;
 use std::ops::Range;
 use std::process::ExitCode;
 
-use koel::{Bolt, Context, Counter, Next, Output, Result, Spout, Topology};
+use koel::{
+    Bolt, Context, Counter, ExecutorState, Next, Output, Replayable, Result, Resume, Spout,
+    Topology, ensure,
+};
 
 /// Prints the primes below a limit, in order.
 #[derive(clap::Parser)]
@@ -18,7 +21,7 @@ struct Args {
 fn main() -> ExitCode {
     let (topology, args) = Topology::with_args::<Args>();
     topology
-        .spout("candidates", Candidates { range: 2..args.below.into() })
+        .spout("candidates", Candidates { below: args.below.into(), left: Vec::new() })
         .shuffle()
         .apply("test", TrialDivision { below: args.below, ..TrialDivision::default() })
         .print_sorted("report", |prime| *prime, |prime, line| write!(line, "{prime}"));
@@ -27,7 +30,8 @@ fn main() -> ExitCode {
 
 #[derive(Clone)]
 struct Candidates {
-    range: Range<u64>,
+    below: u64,
+    left: Vec<Range<u64>>,
 }
 
 impl Spout for Candidates {
@@ -35,19 +39,38 @@ impl Spout for Candidates {
 
     const PARALLEL: bool = true;
 
-    /// Each executor starts as a clone, and narrows the range to its own share.
+    /// Each executor starts as a clone, and takes its own share of the numbers.
     fn open(&mut self, context: &mut Context) -> Result<()> {
-        let Range { start, end } = self.range;
-        let share = end.saturating_sub(start).div_ceil(context.parallelism() as u64);
-        let first = start + share * context.index() as u64;
-        self.range = first..end.min(first + share);
+        let share = self.below.div_ceil(context.parallelism() as u64);
+        let first = share * context.index() as u64;
+        self.left.push(first.max(2)..self.below.min(first + share));
         Ok(())
     }
 
     fn next(&mut self, out: &mut Output<u64>) -> Result<Next> {
-        let Some(candidate) = self.range.next() else { return Ok(Next::Done) };
+        let next = self.left.iter_mut().find_map(Iterator::next);
+        let Some(candidate) = next else { return Ok(Next::Done) };
         out.emit(&candidate);
         Ok(Next::More)
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        Some(self)
+    }
+}
+
+/// With `--state`, a run that was killed goes on with the ranges that were left.
+impl Replayable for Candidates {
+    type Position = (u64, Range<u64>);
+
+    fn positions(&mut self) -> Result<Vec<Self::Position>> {
+        Ok(self.left.iter().map(|range| (self.below, range.clone())).collect())
+    }
+
+    fn resume(&mut self, from: Resume<Self::Position>, _: &mut Context) -> Result<()> {
+        ensure!(from.all.iter().all(|(below, _)| *below == self.below), "it had another limit");
+        self.left = from.share.into_iter().map(|(_, range)| range).collect();
+        Ok(())
     }
 }
 

@@ -1,13 +1,19 @@
 //! Spouts and bolts that await. Their futures run on the executor's thread, inside tokio.
 
+use std::borrow::Borrow;
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::marker::PhantomData;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::task::{self, Poll, Waker};
 
 use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered, Stream as AsyncStream, StreamExt};
-use koel_engine::{Bolt, Context, Data, Feed, Next, Output, Spout, Tuple};
+use koel_engine::{
+    Anchor, Bolt, Context, Data, ErrorPolicy, Feed, Next, Output, Spout, Tuple, anchored, caught,
+};
 
 use crate::stream::Stream;
 use crate::topology::Topology;
@@ -31,14 +37,14 @@ impl Topology {
 
 impl<T: Tuple + ?Sized> Stream<T> {
     /// Emits what `call` resolves to for each tuple, in the tuples' order. Each executor has at
-    /// most `limit` calls under way. An error ends the run.
+    /// most `limit` calls under way. An error or a panic follows the bolt's error policy.
     pub fn map_async<U: Data, R: Future<Output = Result<U>> + 'static>(
         &self,
         name: &str,
         limit: usize,
         call: impl FnMut(T::Owned) -> R + Clone + Send + 'static,
     ) -> Stream<U> {
-        self.async_bolt::<U, R, FuturesOrdered<R>>(name, limit, call)
+        self.async_bolt::<U, R, FuturesOrdered<_>>(name, limit, call)
     }
 
     /// Like [`map_async`](Self::map_async), but a slow call does not hold back later results.
@@ -48,10 +54,10 @@ impl<T: Tuple + ?Sized> Stream<T> {
         limit: usize,
         call: impl FnMut(T::Owned) -> R + Clone + Send + 'static,
     ) -> Stream<U> {
-        self.async_bolt::<U, R, FuturesUnordered<R>>(name, limit, call)
+        self.async_bolt::<U, R, FuturesUnordered<_>>(name, limit, call)
     }
 
-    fn async_bolt<U: Data, R: 'static, Q: Calls<R, U>>(
+    fn async_bolt<U: Data, R: Future<Output = Result<U>> + 'static, Q: Calls<U>>(
         &self,
         name: &str,
         limit: usize,
@@ -63,15 +69,18 @@ impl<T: Tuple + ?Sized> Stream<T> {
             ));
         }
         self.apply_with(name, move |context| {
+            let (call, policy) = (Rc::new(RefCell::new(call.clone())), context.error_policy());
+            let start = move |tuple, anchor| -> Call<U> {
+                Box::pin(persist::<T, _, _>(call.clone(), policy.clone(), tuple, anchor))
+            };
             let (calls, waiting, waker) = (Q::default(), VecDeque::new(), context.waker());
-            Ok(AsyncBolt::<T, U, _, Q> {
-                call: call.clone(),
+            Ok(AsyncBolt::<T, U, Q> {
+                start: Box::new(start),
                 calls,
                 under_way: 0,
                 limit,
                 waiting,
                 waker,
-                result: PhantomData,
             })
         })
     }
@@ -97,32 +106,58 @@ impl<T: Data, S: AsyncStream<Item = Result<T>> + 'static> Spout for AsyncSpout<S
     }
 }
 
-/// A set of futures `R` under way, which yields their results.
-trait Calls<R, U>: Default + Extend<R> + AsyncStream<Item = Result<U>> + Unpin + 'static {}
+/// The result for one tuple, unless the error policy has dealt with it, and the tuple's anchor.
+type Answer<U> = Result<(Option<U>, Anchor)>;
+type Call<U> = LocalBoxFuture<'static, Answer<U>>;
 
-impl<R, U, Q: Default + Extend<R> + AsyncStream<Item = Result<U>> + Unpin + 'static> Calls<R, U>
-    for Q
+/// Makes the call for one tuple, as often as the error policy says.
+async fn persist<T: Tuple + ?Sized, U, R: Future<Output = Result<U>>>(
+    call: Rc<RefCell<impl FnMut(T::Owned) -> R>>,
+    policy: ErrorPolicy,
+    tuple: T::Owned,
+    anchor: Anchor,
+) -> Answer<U> {
+    let mut attempts = 0;
+    loop {
+        let mut attempt = pin!(async {
+            let future = call.borrow_mut()(tuple.clone());
+            future.await
+        });
+        let guarded = poll_fn(|task| {
+            caught(|| Ok(attempt.as_mut().poll(task)))
+                .unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+        });
+        let error = match guarded.await {
+            Ok(result) => return Ok((Some(result), anchor)),
+            Err(error) => error,
+        };
+        attempts += 1;
+        match anchored([&anchor], || policy.handle::<T>(tuple.borrow(), error, attempts))? {
+            Some(wait) => tokio::time::sleep(wait).await,
+            None => return Ok((None, anchor)),
+        }
+    }
+}
+
+/// A set of calls under way, which yields their answers.
+trait Calls<U>: Default + Extend<Call<U>> + AsyncStream<Item = Answer<U>> + Unpin + 'static {}
+
+impl<U, Q> Calls<U> for Q where
+    Q: Default + Extend<Call<U>> + AsyncStream<Item = Answer<U>> + Unpin + 'static
 {
 }
 
-struct AsyncBolt<T: Tuple + ?Sized, U, F, Q> {
-    call: F,
+struct AsyncBolt<T: Tuple + ?Sized, U, Q> {
+    start: Box<dyn Fn(T::Owned, Anchor) -> Call<U>>,
     calls: Q,
     under_way: usize,
     limit: usize,
     /// What a fused step emitted in one call, beyond the limit.
-    waiting: VecDeque<T::Owned>,
+    waiting: VecDeque<(T::Owned, Anchor)>,
     waker: Waker,
-    result: PhantomData<U>,
 }
 
-impl<T, U, R, F, Q> Bolt for AsyncBolt<T, U, F, Q>
-where
-    T: Tuple + ?Sized,
-    U: Data,
-    F: FnMut(T::Owned) -> R + 'static,
-    Q: Calls<R, U>,
-{
+impl<T: Tuple + ?Sized, U: Data, Q: Calls<U>> Bolt for AsyncBolt<T, U, Q> {
     type Input = T;
     type Outputs = Output<U>;
 
@@ -133,7 +168,7 @@ where
     }
 
     fn execute_owned(&mut self, tuple: T::Owned, out: &mut Output<U>) -> Result<()> {
-        self.waiting.push_back(tuple);
+        self.waiting.push_back((tuple, Anchor::current()));
         self.poll(out).map(|_| ())
     }
 
@@ -142,12 +177,15 @@ where
     fn poll(&mut self, out: &mut Output<U>) -> Result<Poll<()>> {
         loop {
             let starting = self.waiting.len().min(self.limit - self.under_way);
-            self.calls.extend(self.waiting.drain(..starting).map(&mut self.call));
+            let starts = self.waiting.drain(..starting);
+            self.calls.extend(starts.map(|(tuple, anchor)| (self.start)(tuple, anchor)));
             self.under_way += starting;
             match self.calls.poll_next_unpin(&mut task::Context::from_waker(&self.waker)) {
-                Poll::Ready(Some(result)) => {
+                Poll::Ready(Some(answer)) => {
                     self.under_way -= 1;
-                    out.emit_owned(result?);
+                    let (result, anchor) = answer?;
+                    anchored([&anchor], || result.into_iter().for_each(|it| out.emit_owned(it)));
+                    anchor.ack();
                 }
                 Poll::Ready(None) => return Ok(Poll::Ready(())),
                 Poll::Pending => {

@@ -4,12 +4,12 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 
 use anyhow::Result;
-use koel_engine::{Bolt, Data, Feed, Output, Outputs, Tuple};
+use koel_engine::{Bolt, Data, Feed, Output, Outputs, Tuple, blame, caught};
 
 use crate::stream::{Sink, Stream};
 use crate::wiring::{Streams, StreamsOf};
 
-/// What a closure may return: nothing, or a [`Result`] whose error ends the run.
+/// What a closure may return: nothing, or a [`Result`] whose error follows the bolt's error policy.
 #[diagnostic::on_unimplemented(
     message = "a bolt's closure returns `()` or `koel::Result<()>`, not `{Self}`",
     note = "to pass a value on, emit it, or use `map`"
@@ -80,7 +80,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
         self.bolt(name, move |tuple, out| out.emit_owned(map(tuple)))
     }
 
-    /// Like [`map`](Self::map), but an error ends the run.
+    /// Like [`map`](Self::map), but it may fail.
     pub fn try_map<U: Data>(
         &self,
         name: &str,
@@ -168,7 +168,8 @@ impl<T: Tuple + ?Sized, F: FnMut(&T) -> bool + 'static> Bolt for Filter<T, F> {
 
     #[inline(always)]
     fn execute_owned(&mut self, tuple: T::Owned, out: &mut Output<T>) -> Result<()> {
-        if (self.keep)(tuple.borrow()) {
+        let borrowed: &T = tuple.borrow();
+        if caught(|| Ok((self.keep)(borrowed))).map_err(|error| blame(borrowed, error))? {
             out.pass_on(tuple);
         }
         Ok(())

@@ -3,7 +3,10 @@
 use std::task::{Poll, Waker};
 
 use anyhow::Result;
-use koel_engine::{Bolt, Context, Data, Ending, KeyFn, KeyedState, Outputs, State, Tuple, Tuples};
+use koel_engine::{
+    AnyKeyed, Bolt, Context, Data, Ending, ExecutorState, KeyFn, KeyedState, Outputs, State, Tuple,
+    Tuples,
+};
 
 /// How many keys are finished before other executors get a turn.
 const KEYS_PER_POLL: usize = 2048;
@@ -50,9 +53,14 @@ pub trait KeyedBolt: 'static {
         Ok(())
     }
 
-    /// Called when the input pauses or ends.
+    /// Called when the input pauses or ends, and before each checkpoint.
     fn idle(&mut self, _out: &mut Self::Outputs) -> Result<()> {
         Ok(())
+    }
+
+    /// What the bolt keeps in checkpoints besides the state of its keys.
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        None
     }
 
     /// Called for each key that has state when the run finishes, at the pace of the bolts downstream.
@@ -130,6 +138,14 @@ impl<B: KeyedBolt, X: KeyFn<B::Input, Key = B::Key>> Bolt for Stateful<B, X> {
 
     fn idle(&mut self, out: &mut B::Outputs) -> Result<()> {
         self.bolt.idle(out)
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        self.bolt.state()
+    }
+
+    fn keyed_state(&mut self) -> Option<&mut dyn AnyKeyed> {
+        Some(&mut self.state)
     }
 
     fn finish(&mut self, _: &mut B::Outputs) -> Result<()> {

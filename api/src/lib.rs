@@ -15,33 +15,41 @@
 //! ```
 //!
 //! Start at [`Topology`] and [`Stream`]. Write your own steps with [`Spout`], [`Bolt`] and
-//! [`KeyedBolt`], and test them with the [`test`](mod@test) kit.
+//! [`KeyedBolt`], and test them with the [`test`](mod@test) kit. To survive failures, see
+//! [`Guarantee`], [`Replayable`] and [`TwoPhaseSink`].
 
 mod aggregates;
 mod asynchronous;
 mod closures;
 mod groupings;
+mod iterators;
 mod keyed;
 mod keyed_bolt;
 mod lines;
+mod logged;
 mod sinks;
 mod spouts;
 mod stream;
 pub mod test;
 mod topology;
+mod two_phase;
 mod wiring;
 
 pub use anyhow::{Error, Result, anyhow, bail, ensure};
 pub use closures::Outcome;
+pub use iterators::Share;
 pub use keyed::Keyed;
 pub use keyed_bolt::KeyedBolt;
 pub use koel_engine::{
-    Bolt, Context, Control, Counter, Data, Direct, Ending, Fault, Key, KeyFn, KeyedState, List,
-    MAX_PARALLELISM, Map, Metrics, Next, Output, Outputs, Panic, PlanError, Report, Run, RunError,
-    Spout, State, Tuple, Value,
+    Anchor, Bolt, Context, Control, Counter, Data, DeadLetter, Direct, Ending, ErrorPolicy,
+    ExecutorState, Fault, Guarantee, Key, KeyFn, KeyedState, List, MAX_PARALLELISM, Map, Metrics,
+    Next, Output, Outputs, Panic, PlanError, Replayable, Replicated, Report, Resume, Retries, Run,
+    RunError, Saved, Snapshot, Spout, State, Tuple, Value, anchored, permanent,
 };
 pub use lines::Lines;
+pub use logged::{Inlet, Logged};
 pub use sinks::{Files, Stdout};
 pub use stream::{Sink, Stream};
 pub use topology::Topology;
+pub use two_phase::{IntoSink, TwoPhaseSink};
 pub use wiring::{KeyedWiring, Streams, Wiring};

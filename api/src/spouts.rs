@@ -1,40 +1,29 @@
-//! Spouts made from iterators and closures.
+//! Spouts made from closures, and from iterators that can be read only once.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use koel_engine::{Context, Data, Next, Output, Spout, Tuple};
+use koel_engine::{Data, Ending, Next, Output, Spout, Tuple};
+use parking_lot::Mutex;
 
 use crate::stream::Stream;
 use crate::topology::Topology;
 
+/// These spouts cannot replay, so exactly-once checkpoints need [`Logged`](crate::Logged) instead.
 impl Topology {
-    /// Adds a spout with one executor, which emits `tuples` in order. They may be endless.
-    pub fn iter<T: Data>(
+    /// Like [`iter`](Self::iter), for tuples that can be gone through only once, such as a channel's.
+    pub fn iter_once<T: Data>(
         &self,
         name: &str,
-        tuples: impl IntoIterator<Item = T> + Send + 'static,
+        tuples: impl IntoIterator<Item = T, IntoIter: Send + 'static>,
     ) -> Stream<T> {
-        let mut tuples = Some(tuples);
+        let home = Arc::new(Mutex::new(Some(tuples.into_iter())));
         self.spout_with(name, move |_| {
-            let tuples = tuples
-                .take()
-                .context("one iterator cannot feed several executors: use `parallel_iter`")?;
-            Ok(Iter::<_, false>(tuples.into_iter()))
+            let tuples =
+                home.lock().take().context("one iterator cannot feed several executors")?;
+            Ok(Once { tuples: Some(tuples), home: home.clone() })
         })
-    }
-
-    /// Adds a spout with an executor for each thread. `share` gives each one its part of the
-    /// tuples, by [`Context::index`] and [`Context::parallelism`].
-    pub fn parallel_iter<I>(
-        &self,
-        name: &str,
-        mut share: impl FnMut(&Context) -> I + Send + 'static,
-    ) -> Stream<I::Item>
-    where
-        I: IntoIterator<Item: Data, IntoIter: 'static>,
-    {
-        self.spout_with(name, move |context| Ok(Iter::<_, true>(share(context).into_iter())))
     }
 
     /// Adds a spout whose [`next`](Spout::next) is a closure. It has one executor by default.
@@ -47,18 +36,25 @@ impl Topology {
     }
 }
 
-struct Iter<I, const PARALLEL: bool>(I);
+struct Once<I> {
+    tuples: Option<I>,
+    /// Where the iterator waits while the run restarts.
+    home: Arc<Mutex<Option<I>>>,
+}
 
-impl<I: Iterator<Item: Data> + 'static, const PARALLEL: bool> Spout for Iter<I, PARALLEL> {
+impl<I: Iterator<Item: Data> + 'static> Spout for Once<I> {
     type Outputs = Output<I::Item>;
-
-    const PARALLEL: bool = PARALLEL;
 
     #[inline(always)]
     fn next(&mut self, out: &mut Self::Outputs) -> Result<Next> {
-        let Some(tuple) = self.0.next() else { return Ok(Next::Done) };
+        let Some(tuple) = self.tuples.as_mut().and_then(I::next) else { return Ok(Next::Done) };
         out.emit_owned(tuple);
         Ok(Next::More)
+    }
+
+    fn close(&mut self, _: Ending) -> Result<()> {
+        *self.home.lock() = self.tuples.take();
+        Ok(())
     }
 }
 

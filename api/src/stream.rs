@@ -1,9 +1,15 @@
 //! A typed stream, and how bolts are attached to it.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use koel_engine::{Bolt, Component, ComponentId, Context, Grouping, Intake, Output, Port, Tuple};
+use koel_engine::{
+    Bolt, Component, ComponentId, Context, DeadLetter, Grouping, Intake, Output, Port, Retries,
+    Tuple,
+};
 
 use crate::topology::Graph;
+use crate::two_phase::IntoSink;
 use crate::wiring::{Streams, StreamsOf, Wiring};
 
 /// One output that feeds a stream.
@@ -29,7 +35,7 @@ pub struct Sink {
     pub(crate) component: ComponentId,
 }
 
-/// The settings that a stream and a sink both offer, through their `set`.
+/// The settings that a stream and a sink both offer, through their `edit`.
 macro_rules! settings {
     () => {
         /// Sets how many executors the component just added has, from 1 to [`MAX_PARALLELISM`](crate::MAX_PARALLELISM).
@@ -46,15 +52,43 @@ macro_rules! settings {
         pub fn unfused(self) -> Self {
             self.set("unfused", |component| component.fusable = false)
         }
+
+        /// Sets how often a failure of the component just added restarts the run from its last
+        /// checkpoint or, under tracking, replays the message. After that the run ends.
+        pub fn retries(self, retries: Retries) -> Self {
+            self.set("retries", |component| component.retries = retries)
+        }
+
+        /// Has the bolt just added retry a tuple that it fails on, and then send it to the
+        /// returned stream. What a failed try emitted and did to managed state is undone.
+        #[must_use = "add a sink for the dead letters"]
+        pub fn dead_letters(&self, retries: Retries) -> Stream<DeadLetter> {
+            let component = self.edit("dead_letters", |component| {
+                (component.dead_letters, component.retries) = (true, retries);
+            });
+            let port = Port { component, output: Port::DEAD_LETTERS };
+            let sources = vec![Source { port, grouping: Grouping::forward() }];
+            Stream { graph: self.graph.clone(), sources, producer: None }
+        }
+
+        /// Has the keyed bolt or aggregate just added forget a key that has had no tuple for this long.
+        pub fn time_to_live(self, time: Duration) -> Self {
+            self.set("time_to_live", |component| component.time_to_live = Some(time))
+        }
+
+        fn set(self, setting: &str, set: impl FnOnce(&mut Component)) -> Self {
+            self.edit(setting, set);
+            self
+        }
     };
 }
 
 impl Sink {
     settings!();
 
-    fn set(self, _setting: &str, set: impl FnOnce(&mut Component)) -> Self {
-        self.graph.edit(|plan| set(plan.component(self.component)));
-        self
+    fn edit(&self, _setting: &str, edit: impl FnOnce(&mut Component)) -> ComponentId {
+        self.graph.edit(|plan| edit(plan.component(self.component)));
+        self.component
     }
 }
 
@@ -77,13 +111,19 @@ impl<T: Tuple + ?Sized> Stream<T> {
         self.connect_with(name, make).outputs()
     }
 
-    /// Adds a bolt with no outputs, of which each executor gets a clone.
-    pub fn sink<B: Bolt<Input = T, Outputs = ()> + Clone + Send>(
+    /// Adds a bolt with no outputs or a [`TwoPhaseSink`](crate::TwoPhaseSink), of which each
+    /// executor gets a clone.
+    pub fn sink<Kind>(&self, name: &str, sink: impl IntoSink<T, Kind> + Clone + Send) -> Sink {
+        self.sink_with(name, move |_| Ok(sink.clone()))
+    }
+
+    /// Adds a sink that `make` builds for each executor, on that executor's thread.
+    pub fn sink_with<S: IntoSink<T, Kind>, Kind>(
         &self,
         name: &str,
-        sink: B,
+        mut make: impl FnMut(&mut Context) -> Result<S> + Send + 'static,
     ) -> Sink {
-        self.apply(name, sink)
+        self.apply_with(name, move |context| make(context).map(S::into_bolt))
     }
 
     /// Like [`apply`](Self::apply), for a bolt that takes further inputs.
@@ -114,12 +154,12 @@ impl<T: Tuple + ?Sized> Stream<T> {
 
     settings!();
 
-    fn set(self, setting: &str, set: impl FnOnce(&mut Component)) -> Self {
+    fn edit(&self, setting: &str, edit: impl FnOnce(&mut Component)) -> ComponentId {
         match self.producer {
-            Some(producer) => self.graph.edit(|plan| set(plan.component(producer))),
+            Some(producer) => self.graph.edit(|plan| edit(plan.component(producer))),
             None => self.graph.refuse(format!("`.{setting}()` follows a grouping or a merge: put it right after the spout or bolt that it is for")),
         }
-        self
+        self.producer.unwrap_or(self.sources[0].port.component)
     }
 
     /// Fuses a helper for the component `name` to each source, and merges what they emit.

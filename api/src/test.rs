@@ -16,6 +16,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::keyed_bolt::{KeyedBolt, Stateful};
 use crate::stream::{Sink, Stream};
 use crate::topology::Topology;
+use crate::two_phase::TwoPhaseSink;
 use crate::wiring::{Streams, StreamsOf};
 
 /// How long [`Collected::wait_for`] waits before it fails the test.
@@ -25,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Collected<T>(Arc<Basket<T>>);
 
 struct Basket<T> {
-    /// The tuples, and how the run ended once it has.
-    contents: Mutex<(Vec<T>, Option<Ending>)>,
+    /// The tuples, and whether the run has ended.
+    contents: Mutex<(Vec<T>, bool)>,
     changed: Condvar,
 }
 
@@ -55,11 +56,8 @@ impl<T> Collected<T> {
         let deadline = Instant::now() + PATIENCE;
         let mut contents = self.0.contents.lock();
         while !condition(&contents.0) {
-            let (tuples, ending) = (contents.0.len(), contents.1);
-            assert!(
-                ending.is_none(),
-                "the run ended ({ending:?}) after {tuples} tuples: see what `Run::wait` returns"
-            );
+            let (tuples, ended) = (contents.0.len(), contents.1);
+            assert!(!ended, "the run ended after {tuples} tuples: see what `Run::wait` returns");
             let waited = self.0.changed.wait_until(&mut contents, deadline);
             assert!(
                 !waited.timed_out(),
@@ -70,31 +68,60 @@ impl<T> Collected<T> {
 }
 
 impl<T: Tuple + ?Sized> Stream<T> {
-    /// Adds a sink that keeps every tuple in memory.
+    /// Adds a sink that keeps every tuple in memory. With checkpoints it is a two-phase sink, so
+    /// tuples show when they are committed.
     pub fn collect(&self, name: &str) -> Collected<T::Owned> {
         let basket = Arc::new(Basket { contents: Mutex::default(), changed: Condvar::new() });
-        let collected = Collected(basket.clone());
-        self.apply_with(name, move |_| Ok(Collector::<T>(basket.clone())));
-        collected
+        let lid = Lid(basket.clone());
+        self.sink_with(name, move |_| Ok(lid.collector::<T>()));
+        Collected(basket)
     }
 }
 
-struct Collector<T: Tuple + ?Sized>(Arc<Basket<T::Owned>>);
+/// Lives as long as the run, restarts included.
+struct Lid<T>(Arc<Basket<T>>);
 
-impl<T: Tuple + ?Sized> Bolt for Collector<T> {
-    type Input = T;
-    type Outputs = ();
+impl<O> Lid<O> {
+    fn collector<T: Tuple<Owned = O> + ?Sized>(&self) -> Collector<T> {
+        Collector { basket: self.0.clone(), open: Vec::new() }
+    }
+}
 
-    fn execute(&mut self, tuple: &T, (): &mut ()) -> Result<()> {
-        self.0.contents.lock().0.push(tuple.to_owned());
+impl<T> Drop for Lid<T> {
+    fn drop(&mut self) {
+        self.0.contents.lock().1 = true;
         self.0.changed.notify_all();
+    }
+}
+
+struct Collector<T: Tuple + ?Sized> {
+    basket: Arc<Basket<T::Owned>>,
+    open: Vec<T::Owned>,
+}
+
+impl<T: Tuple + ?Sized> TwoPhaseSink for Collector<T> {
+    type Input = T;
+    type Transaction = Vec<T::Owned>;
+
+    const BLOCKING: bool = false;
+
+    fn write(&mut self, tuple: &T) -> Result<()> {
+        self.open.push(tuple.to_owned());
         Ok(())
     }
 
-    fn close(&mut self, ending: Ending) -> Result<()> {
-        self.0.contents.lock().1 = Some(ending);
-        self.0.changed.notify_all();
+    fn prepare(&mut self, _: u64) -> Result<Option<Vec<T::Owned>>> {
+        Ok((!self.open.is_empty()).then(|| mem::take(&mut self.open)))
+    }
+
+    fn commit(&mut self, tuples: &Vec<T::Owned>) -> Result<()> {
+        self.basket.contents.lock().0.extend_from_slice(tuples);
+        self.basket.changed.notify_all();
         Ok(())
+    }
+
+    fn is_due(&self, _: bool) -> bool {
+        true
     }
 }
 
@@ -282,7 +309,7 @@ impl<B: Bolt> Bolt for Scripted<B> {
 
     /// The script's only pause is at its end.
     fn finish(&mut self, out: &mut B::Outputs) -> Result<()> {
-        self.bolt.idle(out)?;
+        self.bolt.flush(out)?;
         self.bolt.finish(out)
     }
 

@@ -1,13 +1,16 @@
 //! A topology under construction, and the ways to run it.
 
 use std::cell::RefCell;
+use std::ffi::OsStr;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{FromArgMatches, Parser};
 use koel_engine::{
-    Component, ComponentId, Context, Counter, Plan, PlanError, Report, Run, RunError, Spout,
+    Component, ComponentId, Context, Counter, Guarantee, Plan, PlanError, Report, Run, RunError,
+    Settings, Spout,
 };
 use koel_runner::Options;
 
@@ -57,6 +60,7 @@ impl Graph {
 pub struct Topology {
     pub(crate) graph: Graph,
     options: Options,
+    settings: Settings,
 }
 
 impl Topology {
@@ -90,12 +94,48 @@ impl Topology {
         let parsed = Options::from_arg_matches(&matches)
             .and_then(|options| Ok((options, A::from_arg_matches(&matches)?)));
         let (options, args) = parsed.unwrap_or_else(|error| error.exit());
-        (Self { graph: Graph::default(), options }, args)
+        (Self { options, ..Self::default() }, args)
     }
 
     /// Sets the number of threads, which is also the default parallelism, in place of `--threads`.
     pub fn threads(mut self, threads: usize) -> Self {
         self.options.threads = Some(threads);
+        self
+    }
+
+    /// Keeps checkpoints in this folder or at this URL, and resumes from there, in place of `--state`.
+    pub fn state(mut self, location: impl AsRef<OsStr>) -> Self {
+        self.options.state = Some(location.as_ref().to_owned());
+        self
+    }
+
+    /// Sets the time between checkpoints, in place of `--checkpoint-interval`.
+    pub fn checkpoint_interval(mut self, interval: Duration) -> Self {
+        self.options.checkpoint_interval = Some(interval);
+        self
+    }
+
+    /// Discards this component's stored state if it has no owner or cannot be used, as `--drop-state` does.
+    pub fn drop_state(mut self, component: &str) -> Self {
+        self.options.drop_state.push(component.to_owned());
+        self
+    }
+
+    /// Sets what is promised about each tuple. The default is exactly once.
+    pub fn guarantee(mut self, guarantee: Guarantee) -> Self {
+        self.settings.guarantee = guarantee;
+        self
+    }
+
+    /// Sets how long a tracked message may go without progress before it is replayed. The default is 30 s.
+    pub fn message_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.message_timeout = timeout;
+        self
+    }
+
+    /// Sets how many tracked messages each executor of a spout may have under way. The default is 65,536.
+    pub fn max_pending(mut self, messages: usize) -> Self {
+        self.settings.max_pending = messages;
         self
     }
 
@@ -124,12 +164,12 @@ impl Topology {
 
     /// Runs the topology as the job of this process: return the result from `main`.
     ///
-    /// A terminal shows progress. Ctrl-C or SIGTERM finishes the run, and a second one aborts it.
-    /// An error is printed on standard error.
+    /// A terminal shows progress. Ctrl-C or SIGTERM stops the run at a checkpoint, or with no store
+    /// finishes it, and a second one aborts it. Warnings and errors are printed on standard error.
     #[must_use = "return this from `main`, or a failed run exits with success"]
     pub fn run(self) -> ExitCode {
         match self.plan() {
-            Ok(plan) => koel_runner::run(plan, &self.options),
+            Ok((plan, settings)) => koel_runner::run(plan, settings),
             Err(error) => koel_runner::fail(&error),
         }
     }
@@ -141,11 +181,13 @@ impl Topology {
 
     /// Starts the topology in the background, leaving signals and the terminal alone.
     pub fn start(self) -> Result<Run, RunError> {
-        Run::start(self.plan()?, self.options.threads())
+        let (plan, settings) = self.plan()?;
+        Run::start(plan, settings)
     }
 
-    fn plan(&self) -> Result<Plan, RunError> {
+    fn plan(self) -> Result<(Plan, Settings), RunError> {
         let Draft { plan, mistake } = self.graph.0.take();
-        mistake.map_or(Ok(plan), |mistake| Err(PlanError::Wiring(mistake).into()))
+        mistake.map_or(Ok(()), |mistake| Err(PlanError::Wiring(mistake)))?;
+        Ok((plan, self.options.apply(self.settings)?))
     }
 }

@@ -7,8 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
+use bytes::Bytes;
 use memchr::{memchr, memchr_iter, memrchr};
+use serde::{Deserialize, Serialize};
 use wide::u8x16;
+use xxhash_rust::xxh3::Xxh3;
 
 /// The longest line, in bytes.
 pub(super) const MAX_LINE: usize = 64 << 20;
@@ -30,6 +33,17 @@ pub(super) struct LineBuffer {
     /// Where in the input the unread bytes start, and on which line if that is known.
     offset: u64,
     line: Option<u64>,
+    /// If it is wanted, the hash of what was taken before the start of `bytes`.
+    taken: Option<Box<Xxh3>>,
+}
+
+/// A buffer as a checkpoint keeps it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Unread {
+    bytes: Bytes,
+    whole: usize,
+    offset: u64,
+    line: Option<u64>,
 }
 
 impl LineBuffer {
@@ -42,7 +56,38 @@ impl LineBuffer {
             whole: 0,
             offset,
             line: (offset == 0).then_some(1),
+            taken: None,
         }
+    }
+
+    pub fn resume(name: Arc<Path>, &Unread { ref bytes, whole, offset, line }: &Unread) -> Self {
+        Self {
+            name,
+            bytes: bytes.to_vec(),
+            unread: 0..bytes.len(),
+            whole,
+            offset,
+            line,
+            taken: None,
+        }
+    }
+
+    pub fn unread(&self) -> Unread {
+        let bytes = Bytes::copy_from_slice(&self.bytes[self.unread.clone()]);
+        let whole = self.whole.saturating_sub(self.unread.start);
+        Unread { bytes, whole, offset: self.offset, line: self.line }
+    }
+
+    /// Makes a new buffer hash the lines that are taken from it.
+    pub fn hashing(self, wanted: bool) -> Self {
+        Self { taken: wanted.then(Box::default), ..self }
+    }
+
+    /// The hash of all that was taken, if it is kept.
+    pub fn digest(&self) -> Option<u64> {
+        let mut hasher = self.taken.clone()?;
+        hasher.update(&self.bytes[..self.unread.start]);
+        Some(hasher.digest())
     }
 
     pub fn name(&self) -> &Arc<Path> {
@@ -66,6 +111,9 @@ impl LineBuffer {
             return Err(self.too_long(0));
         }
         if self.unread.start > 0 {
+            if let Some(hasher) = &mut self.taken {
+                hasher.update(&self.bytes[..self.unread.start]);
+            }
             self.bytes.copy_within(self.unread.clone(), 0);
             (self.unread, self.whole) = (0..self.unread.len(), 0);
         }
@@ -118,8 +166,14 @@ impl LineBuffer {
     pub fn split_off_lines(&mut self) -> Self {
         let bytes = self.bytes[self.unread.start..self.whole].to_vec();
         let (length, count) = (bytes.len(), memchr_iter(b'\n', &bytes).count());
-        let lines =
-            Self { name: self.name.clone(), bytes, unread: 0..length, whole: length, ..*self };
+        let lines = Self {
+            name: self.name.clone(),
+            bytes,
+            unread: 0..length,
+            whole: length,
+            taken: None,
+            ..*self
+        };
         self.advance(length, count);
         lines
     }

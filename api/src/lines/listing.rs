@@ -1,17 +1,75 @@
 //! Finds the files under the paths that a user gave.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::buffer::cannot_read;
 
 /// The path that stands for standard input.
 pub(super) const STDIN: &str = "-";
+
+/// A file that is to be read once.
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub path: Arc<Path>,
+    /// How often the same path has been listed before.
+    pub copy: usize,
+    pub stamp: Stamp,
+}
+
+/// If this is as it was, so are the file's contents.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    pub size: u64,
+    inode: u64,
+    changed: (i64, i64),
+}
+
+/// A path as the user gave it, in a form that a checkpoint can hold even if it is not UTF-8.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct StoredPath(Bytes);
+
+impl StoredPath {
+    pub fn new(path: &Path) -> Self {
+        Self(Bytes::copy_from_slice(path.as_os_str().as_bytes()))
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+}
+
+/// What is equal for two spellings of a path, such as `a` and `./a`.
+pub(super) fn identity(path: &Path) -> PathBuf {
+    path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
+/// The files under all of `roots`.
+pub(super) fn list(roots: &[PathBuf]) -> Result<Vec<Listed>> {
+    let mut copies = HashMap::<_, usize>::new();
+    let listed = roots.iter().flat_map(|root| files(root)).map(|file| {
+        let (path, metadata) = file?;
+        let copy = *copies.entry(identity(&path)).and_modify(|copies| *copies += 1).or_default();
+        let changed = (metadata.ctime(), metadata.ctime_nsec());
+        Ok(Listed {
+            path,
+            copy,
+            stamp: Stamp { size: metadata.len(), inode: metadata.ino(), changed },
+        })
+    });
+    listed.collect()
+}
 
 /// Whether `path` can only be read once, from its start: standard input, a pipe or a device.
 pub(super) fn is_pipe(path: &Path) -> Result<bool> {
@@ -22,11 +80,14 @@ pub(super) fn is_pipe(path: &Path) -> Result<bool> {
     Ok(!metadata.is_file() && !metadata.is_dir())
 }
 
-/// The file at `root`, or the files in and below that folder, by name. Hidden ones are left out.
+/// The file at `root`, or the files in and below that folder, by name. Hidden ones are left out,
+/// and so are those of a `--state` folder.
 pub(super) fn files(root: &Path) -> impl Iterator<Item = Result<(Arc<Path>, Metadata)>> {
     let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
     let visible = walk.filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        let name = entry.file_name().to_string_lossy();
+        let stored = name.split('#').next().is_some_and(|name| name.ends_with(".koel"));
+        entry.depth() == 0 || !(name.starts_with('.') || stored)
     });
     visible.filter(|entry| entry.as_ref().map_or(true, |entry| entry.file_type().is_file())).map(
         move |entry| {

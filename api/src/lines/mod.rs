@@ -3,25 +3,33 @@
 mod buffer;
 mod follow;
 mod listing;
+mod logged;
 mod pieces;
 mod pipes;
+mod stretches;
 mod tail;
 mod throttle;
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::collections::{HashSet, VecDeque};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use koel_engine::{Context, Next, Output, Spout};
+use anyhow::{Result, anyhow, ensure};
+use koel_engine::{Context, ExecutorState, Next, Output, Replayable, Resume, Spout, permanent};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use self::buffer::{LineBuffer, MAX_TAKE};
 use self::follow::Follow;
+use self::listing::{Listed, StoredPath, identity};
+use self::logged::{LoggedPipes, Seen};
 use self::pieces::Pieces;
-use self::pipes::{Feed, Pipes};
+use self::pipes::{Feed, Pipes, pipe_name};
+use self::stretches::Stretch;
+use self::tail::Bookmark;
 use self::throttle::Throttle;
+use crate::logged::cursor::Place;
 
 /// Emits the lines of files, folders and standard input, without their line endings.
 ///
@@ -30,27 +38,57 @@ use self::throttle::Throttle;
 ///
 /// The text must be UTF-8, with or without a byte-order mark, and with LF or CRLF line endings.
 /// Anything else, or a line of more than 64 MiB, ends the run with the file and place.
+///
+/// It can replay, at any parallelism. With checkpoints, pipes are read through a log in the store.
 pub struct Lines {
     paths: Vec<PathBuf>,
     follow: bool,
     rate: Option<f64>,
     readers: VecDeque<Box<dyn Reader>>,
+    /// Those that are done still have positions.
+    done: Vec<Box<dyn Reader>>,
+    /// The positions that belong to no reader.
+    settled: Vec<Position>,
     throttle: Option<Arc<Mutex<Throttle>>>,
 }
 
 /// What the executors of one spout have in common.
 #[derive(Clone)]
 struct Inputs {
-    /// The paths that are not pipes, and the files under them with their sizes.
+    pipes: Vec<PathBuf>,
+    /// The other paths, and the files under them.
     roots: Vec<PathBuf>,
-    files: Arc<[(Arc<Path>, u64)]>,
-    feed: Option<Feed>,
+    files: Arc<[Listed]>,
     throttle: Option<Arc<Mutex<Throttle>>>,
+}
+
+/// A part of where the line spout is in its input.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LinesPosition(Position);
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Position {
+    /// What the spout was given, and how many bytes its files had.
+    Input {
+        paths: Vec<StoredPath>,
+        follow: bool,
+        bytes: u64,
+    },
+    Read(Stretch),
+    Followed(Bookmark),
+    Log(Place),
+    Pipe(Seen),
 }
 
 /// One kind of input of one executor.
 trait Reader: Send {
     fn supply(&mut self) -> Result<Supply<'_>>;
+
+    /// Adds how far it has got.
+    fn positions(&mut self, positions: &mut Vec<Position>);
+
+    /// Hears that a checkpoint now holds this place in the log.
+    fn release(&mut self, _place: Place) {}
 
     /// The buffers that hold a last line with no newline, when the run is told to finish.
     fn unfinished_lines(&mut self) -> Vec<&mut LineBuffer> {
@@ -72,7 +110,8 @@ impl Lines {
         if paths.is_empty() {
             paths.push(listing::STDIN.into());
         }
-        Self { paths, follow: false, rate: None, readers: VecDeque::new(), throttle: None }
+        let (readers, done, settled) = Default::default();
+        Self { paths, follow: false, rate: None, readers, done, settled, throttle: None }
     }
 
     /// Reads standard input.
@@ -98,60 +137,50 @@ impl Lines {
                 "the rate must be a number above zero, not {rate}"
             );
         }
-        let (mut pipes, mut roots, mut files) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut pipes, mut roots) = (Vec::new(), Vec::new());
         for path in &self.paths {
-            if listing::is_pipe(path)? {
-                pipes.push(path.clone());
-                continue;
-            }
-            roots.push(path.clone());
-            for file in listing::files(path) {
-                files.push(file.map(|(path, metadata)| (path, metadata.len()))?);
-            }
+            if listing::is_pipe(path)? { &mut pipes } else { &mut roots }.push(path.clone());
         }
-        let feed = (!pipes.is_empty()).then(|| Feed::start(pipes)).transpose()?;
         let throttle = self.rate.map(|rate| Arc::new(Mutex::new(Throttle::new(rate))));
-        Ok(Inputs { roots, files: files.into(), feed, throttle })
+        Ok(Inputs { files: listing::list(&roots)?.into(), pipes, roots, throttle })
     }
-}
 
-/// A timed wait also serves a reader that is idle, if a little late.
-fn sooner(one: Next, other: Next) -> Next {
-    match (one, other) {
-        (Next::Wait(one), Next::Wait(other)) => Next::Wait(one.min(other)),
-        (Next::Wait(_), _) => one,
-        _ => other,
-    }
-}
-
-impl Clone for Lines {
-    fn clone(&self) -> Self {
-        Self { paths: self.paths.clone(), readers: VecDeque::new(), throttle: None, ..*self }
-    }
-}
-
-impl Spout for Lines {
-    type Outputs = Output<str>;
-
-    const PARALLEL: bool = true;
-
-    fn open(&mut self, context: &mut Context) -> Result<()> {
-        let Inputs { roots, files, feed, throttle } = context.shared(|| self.find_inputs())?;
+    /// `all` are the positions of all executors at the checkpoint, and `own` this one's share of them.
+    fn begin(
+        &mut self,
+        all: &[Position],
+        own: &[Position],
+        finished: bool,
+        context: &Context,
+    ) -> Result<()> {
+        let inputs = context.shared(|| self.find_inputs()).map_err(permanent)?;
+        let (Inputs { pipes, roots, files, throttle }, first) = (inputs, context.index() == 0);
+        let bytes = files.iter().map(|file| file.stamp.size).sum();
+        all.iter().try_for_each(|position| self.check_input(position, finished, bytes))?;
         self.throttle = throttle;
-        if let Some(feed) = feed {
-            self.readers.push_back(Box::new(Pipes::new(feed, context.waker())));
-        }
+        let paths = self.paths.iter().map(|path| StoredPath::new(path)).collect();
+        self.settled.extend(first.then_some(Position::Input { paths, follow: self.follow, bytes }));
         if !self.follow {
-            self.readers.push_back(Box::new(Pieces::new(&files, context)));
-        } else {
+            self.readers.push_back(Box::new(Pieces::new(&files, all, own, context)?));
+        } else if !finished {
             for root in roots.into_iter().skip(context.index()).step_by(context.parallelism()) {
-                self.readers.push_back(Box::new(Follow::new(root)?));
+                self.readers.push_back(Box::new(Follow::new(root, all)?));
             }
+        }
+        if pipes.is_empty() || finished {
+            return Ok(());
+        }
+        if !context.has_store() {
+            let feed = context.shared(|| Feed::start(pipes))?;
+            self.readers.push_back(Box::new(Pipes::new(feed, context.waker())));
+        } else if first {
+            self.readers.push_back(Box::new(LoggedPipes::open(&pipes, all, context)?));
         }
         Ok(())
     }
 
-    fn next(&mut self, out: &mut Output<str>) -> Result<Next> {
+    #[inline(always)]
+    fn read(&mut self, out: &mut Output<str>) -> Result<Next> {
         let mut wanted = Next::Done;
         // The readers take turns, so that a busy one starves no other.
         for _ in 0..self.readers.len() {
@@ -170,18 +199,107 @@ impl Spout for Lines {
                     throttle.inspect(|throttle| throttle.lock().put_back(allowed - taken));
                     return Ok(Next::More);
                 }
-                Supply::None(Next::Done) => _ = self.readers.pop_back(),
+                Supply::None(Next::Done) => self.done.extend(self.readers.pop_back()),
                 Supply::None(next) => wanted = sooner(wanted, next),
             }
         }
         Ok(wanted)
     }
 
+    /// Paths may be added to a run that has not finished, but none taken away.
+    fn check_input(&self, position: &Position, finished: bool, bytes_now: u64) -> Result<()> {
+        let Position::Input { paths, follow, bytes } = position else { return Ok(()) };
+        let now: HashSet<_> = self.paths.iter().map(|path| identity(path)).collect();
+        let change = match paths.iter().find(|path| !now.contains(&identity(path.path()))) {
+            Some(gone) => {
+                format!("was reading {}, which is not given now", pipe_name(gone.path()).display())
+            }
+            None if *follow != self.follow => {
+                format!("was {}following its files", if *follow { "" } else { "not " })
+            }
+            None if finished
+                && !follow
+                && (*bytes < bytes_now || paths.len() < self.paths.len()) =>
+            {
+                "has finished, and there is more input now".into()
+            }
+            None => return Ok(()),
+        };
+        Err(permanent(anyhow!(
+            "the run in `--state` {change}: give the same input, or another `--state`"
+        )))
+    }
+}
+
+/// A timed wait also serves a reader that is idle, if a little late.
+fn sooner(one: Next, other: Next) -> Next {
+    match (one, other) {
+        (Next::Wait(one), Next::Wait(other)) => Next::Wait(one.min(other)),
+        (Next::Wait(_), _) => one,
+        _ => other,
+    }
+}
+
+impl Clone for Lines {
+    fn clone(&self) -> Self {
+        Self::new(&self.paths).follow(self.follow).rate(self.rate)
+    }
+}
+
+impl Spout for Lines {
+    type Outputs = Output<str>;
+
+    const PARALLEL: bool = true;
+
+    fn open(&mut self, context: &mut Context) -> Result<()> {
+        if context.resumes() { Ok(()) } else { self.begin(&[], &[], false, context) }
+    }
+
+    /// No restart mends a file that is not text.
+    fn next(&mut self, out: &mut Output<str>) -> Result<Next> {
+        self.read(out).map_err(permanent)
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        Some(self)
+    }
+
     fn finish(&mut self, out: &mut Output<str>) -> Result<()> {
         for buffer in self.readers.iter_mut().flat_map(|reader| reader.unfinished_lines()) {
             buffer.cut_off();
             if buffer.has_line() {
-                buffer.take(1, u64::MAX, |line| out.emit(line))?;
+                buffer.take(1, u64::MAX, |line| out.emit(line)).map_err(permanent)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Replayable for Lines {
+    type Position = LinesPosition;
+
+    fn positions(&mut self) -> Result<Vec<LinesPosition>> {
+        let mut positions = self.settled.clone();
+        self.readers
+            .iter_mut()
+            .chain(&mut self.done)
+            .for_each(|reader| reader.positions(&mut positions));
+        Ok(positions.into_iter().map(LinesPosition).collect())
+    }
+
+    fn resume(&mut self, from: Resume<LinesPosition>, context: &mut Context) -> Result<()> {
+        let [all, own] =
+            [from.all, from.share].map(|list| Vec::from_iter(list.into_iter().map(|it| it.0)));
+        self.begin(&all, &own, from.finished, context)
+    }
+
+    fn committed(&mut self, positions: Vec<LinesPosition>) -> Result<()> {
+        for position in positions {
+            if let Position::Log(place) = position.0 {
+                self.readers
+                    .iter_mut()
+                    .chain(&mut self.done)
+                    .for_each(|reader| reader.release(place));
             }
         }
         Ok(())

@@ -4,36 +4,37 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use koel_engine::{Context, Counter, Next};
 
 use super::buffer::{LineBuffer, cannot_read};
-use super::{Reader, Supply};
+use super::listing::Listed;
+use super::stretches::{Stretch, remainder};
+use super::{Position, Reader, Supply};
 
 /// The lines of a file that start within `bytes`.
 struct Piece {
-    path: Arc<Path>,
-    /// The file's size when it was listed.
-    size: u64,
+    file: Listed,
     bytes: Range<u64>,
 }
 
-/// Lays the files end to end, and cuts out the part number `index` of `parts` equal ones.
-fn share(files: &[(Arc<Path>, u64)], index: usize, parts: usize) -> VecDeque<Piece> {
+/// Lays the ranges end to end, and cuts out the part number `index` of `parts` equal ones.
+fn share(ranges: Vec<(Listed, Range<u64>)>, index: usize, parts: usize) -> VecDeque<Piece> {
     // An empty file takes up a byte, so that someone reads it: those under /proc only seem empty.
-    let total: u64 = files.iter().map(|(_, size)| size.max(&1)).sum();
+    let length = |(file, range): &(Listed, Range<u64>)| {
+        range.end.min(file.stamp.size).saturating_sub(range.start).max(1)
+    };
+    let total: u64 = ranges.iter().map(length).sum();
     let cut = |index: usize| (u128::from(total) * index as u128 / parts as u128) as u64;
     let (from, to) = (cut(index), cut(index + 1));
     let mut pieces = VecDeque::new();
     let mut start = 0;
-    for (path, size) in files {
-        let end = start + size.max(&1);
+    for range in ranges {
+        let (end, (file, range)) = (start + length(&range), range);
         if from.max(start) < to.min(end) {
-            let bytes = from.saturating_sub(start)..if to >= end { u64::MAX } else { to - start };
-            pieces.push_back(Piece { path: path.clone(), size: *size, bytes });
+            let last = if to >= end { range.end } else { range.start + (to - start) };
+            pieces.push_back(Piece { file, bytes: range.start + from.saturating_sub(start)..last });
         }
         start = end;
     }
@@ -44,15 +45,16 @@ struct Open {
     piece: Piece,
     file: File,
     buffer: LineBuffer,
-    /// How far the file has been read.
+    /// Where its first line starts, and how far the file has been read.
+    start: u64,
     position: u64,
     ended: bool,
 }
 
 impl Open {
-    fn new(piece: Piece) -> Result<Self> {
+    fn new(piece: Piece, hashing: bool) -> Result<Self> {
         let open = || {
-            let mut file = File::open(&piece.path)?;
+            let mut file = File::open(&piece.file.path)?;
             let Some(before) = piece.bytes.start.checked_sub(1) else { return Ok((file, 0)) };
             // The line that runs into the piece belongs to the piece before.
             file.seek(SeekFrom::Start(before))?;
@@ -61,14 +63,21 @@ impl Open {
             let start = file.seek(SeekFrom::Start(before + skipped as u64))?;
             std::io::Result::Ok((file, start))
         };
-        let (file, position) = open().with_context(|| cannot_read(&piece.path))?;
+        let (file, position) = open().with_context(|| cannot_read(&piece.file.path))?;
         Ok(Self {
-            buffer: LineBuffer::new(piece.path.clone(), position),
+            buffer: LineBuffer::new(piece.file.path.clone(), position).hashing(hashing),
+            start: position,
             piece,
             file,
             position,
             ended: false,
         })
+    }
+
+    /// What has been taken, if checkpoints need to know.
+    fn stretch(&self) -> Option<Stretch> {
+        let (bytes, digest) = (self.start..self.buffer.offset(), self.buffer.digest()?);
+        (!bytes.is_empty()).then(|| Stretch::new(&self.piece.file, bytes, digest))
     }
 
     /// Reads until there is a line, and says whether there is one.
@@ -81,10 +90,10 @@ impl Open {
             progress.add(read.min(self.piece.bytes.end.saturating_sub(self.position)));
             self.position += read;
             if read == 0 {
-                let Piece { path, size, .. } = &self.piece;
+                let (path, size) = (&self.piece.file.path, self.piece.file.stamp.size);
                 let now = self.file.metadata().with_context(|| cannot_read(path))?.len();
                 ensure!(
-                    now >= *size,
+                    now >= size,
                     "{} shrank from {size} to {now} bytes while it was being read",
                     path.display()
                 );
@@ -99,25 +108,49 @@ impl Open {
 pub(super) struct Pieces {
     waiting: VecDeque<Piece>,
     open: Option<Open>,
+    /// What this executor answers for of all that has been read, in this run or an earlier one.
+    read: Vec<Stretch>,
+    hashing: bool,
     progress: Counter,
 }
 
 impl Pieces {
-    pub fn new(files: &[(Arc<Path>, u64)], context: &Context) -> Self {
-        let waiting = share(files, context.index(), context.parallelism());
-        let bytes =
-            waiting.iter().map(|piece| piece.bytes.end.min(piece.size) - piece.bytes.start).sum();
-        Self { waiting, open: None, progress: context.track_input(bytes) }
+    /// `all` are the positions of all executors at the checkpoint, and `own` this one's share of them.
+    pub fn new(
+        files: &[Listed],
+        all: &[Position],
+        own: &[Position],
+        context: &Context,
+    ) -> Result<Self> {
+        let mut read: Vec<_> = stretches(own).cloned().collect();
+        let left = remainder(files, &Vec::from_iter(stretches(all)), &mut read)?;
+        let waiting = share(left, context.index(), context.parallelism());
+        let length = |Piece { file, bytes }: &Piece| {
+            bytes.end.min(file.stamp.size).saturating_sub(bytes.start)
+        };
+        let progress = context.track_input(waiting.iter().map(length).sum());
+        Ok(Self { waiting, open: None, read, hashing: context.has_store(), progress })
     }
 }
 
+fn stretches(positions: &[Position]) -> impl Iterator<Item = &Stretch> {
+    positions.iter().filter_map(|position| match position {
+        Position::Read(stretch) => Some(stretch),
+        _ => None,
+    })
+}
+
 impl Reader for Pieces {
+    fn positions(&mut self, positions: &mut Vec<Position>) {
+        let open = self.open.as_ref().and_then(Open::stretch);
+        positions.extend(self.read.iter().cloned().chain(open).map(Position::Read));
+    }
+
     fn supply(&mut self) -> Result<Supply<'_>> {
         while !self.open.as_mut().map_or(Ok(false), |open| open.refill(&self.progress))? {
-            self.open = self.waiting.pop_front().map(Open::new).transpose()?;
-            if self.open.is_none() {
-                break;
-            }
+            self.read.extend(self.open.take().and_then(|open| open.stretch()));
+            let Some(piece) = self.waiting.pop_front() else { break };
+            self.open = Some(Open::new(piece, self.hashing)?);
         }
         Ok(match &mut self.open {
             Some(open) => Supply::Lines { buffer: &mut open.buffer, before: open.piece.bytes.end },

@@ -1,7 +1,8 @@
 //! Reads standard input and other pipes on threads of their own, and shares the lines among executors.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::buffer::{LineBuffer, cannot_read};
 use super::listing::STDIN;
-use super::{Reader, Supply};
+use super::{Position, Reader, Supply};
 
 /// How many blocks of lines may wait for an executor.
 const WAITING_BLOCKS: usize = 8;
@@ -63,16 +64,25 @@ impl Feed {
     }
 }
 
-fn pump(path: &Path, blocks: &Sender<Result<LineBuffer>>, hungry: &Hungry) -> Result<()> {
-    let (name, mut input): (&Path, Box<dyn Read>) = if path == Path::new(STDIN) {
-        if io::stdin().is_terminal() {
-            koel_runner::hide_progress();
-        }
-        (Path::new("standard input"), Box::new(io::stdin().lock()))
-    } else {
-        (path, Box::new(File::open(path).with_context(|| cannot_read(path))?))
+/// What messages call a pipe.
+pub(super) fn pipe_name(path: &Path) -> &Path {
+    if path == Path::new(STDIN) { Path::new("standard input") } else { path }
+}
+
+pub(super) fn open_pipe(path: &Path) -> Result<File> {
+    let opened = match path == Path::new(STDIN) {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
     };
-    let mut buffer = LineBuffer::new(name.into(), 0);
+    let input = opened.with_context(|| cannot_read(pipe_name(path)))?;
+    if input.is_terminal() {
+        koel_runner::hide_progress();
+    }
+    Ok(input)
+}
+
+fn pump(path: &Path, blocks: &Sender<Result<LineBuffer>>, hungry: &Hungry) -> Result<()> {
+    let (mut input, mut buffer) = (open_pipe(path)?, LineBuffer::new(pipe_name(path).into(), 0));
     loop {
         let ended = buffer.fill(&mut input)?.is_empty();
         if ended {
@@ -104,6 +114,9 @@ impl Pipes {
 }
 
 impl Reader for Pipes {
+    /// A run with checkpoints reads its pipes through the log instead.
+    fn positions(&mut self, _: &mut Vec<Position>) {}
+
     fn supply(&mut self) -> Result<Supply<'_>> {
         let block = match self.block.take().filter(LineBuffer::has_line) {
             Some(block) => block,

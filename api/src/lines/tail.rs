@@ -9,8 +9,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use super::buffer::{BLOCK, LineBuffer, cannot_read};
+use super::buffer::{BLOCK, LineBuffer, Unread, cannot_read};
+use super::listing::StoredPath;
 
 /// How many bytes are compared to tell whether two stretches of a file are the same.
 const SAMPLE: usize = 256;
@@ -22,7 +25,7 @@ pub(super) fn file_id(metadata: &Metadata) -> FileId {
 }
 
 /// Whether `copy` is a name that rotation gives to `original`, such as `app.log.1` or `app-1.log`.
-fn is_named_after(copy: &Path, original: &Path) -> bool {
+pub(super) fn is_named_after(copy: &Path, original: &Path) -> bool {
     let [copy, original] = [copy, original].map(|path| path.file_name().unwrap_or_default());
     let stem = Path::new(original).file_stem().unwrap_or_default().as_encoded_bytes();
     let rest = copy.as_encoded_bytes().strip_prefix(stem);
@@ -33,6 +36,19 @@ pub(super) enum Refill {
     Line,
     CaughtUp,
     Truncated,
+}
+
+/// A tail as a checkpoint keeps it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Bookmark {
+    /// The followed path that it was found under.
+    pub root: StoredPath,
+    pub path: StoredPath,
+    pub id: FileId,
+    position: u64,
+    head: Bytes,
+    last: Bytes,
+    unread: Unread,
 }
 
 pub(super) struct Tail {
@@ -68,6 +84,33 @@ impl Tail {
             head: Vec::new(),
             last: Vec::new(),
         })
+    }
+
+    /// Where it is, unless that is at the start.
+    pub fn bookmark(&self, root: &Path) -> Option<Bookmark> {
+        (self.position > 0).then(|| Bookmark {
+            root: StoredPath::new(root),
+            path: StoredPath::new(self.buffer.name()),
+            id: self.id,
+            position: self.position,
+            head: self.head.clone().into(),
+            last: self.last.clone().into(),
+            unread: self.buffer.unread(),
+        })
+    }
+
+    /// Goes to `bookmark`, if this file has the bytes that were read there. Says whether it has.
+    pub fn go_to(&mut self, bookmark: &Bookmark) -> Result<bool> {
+        let Bookmark { position, head, last, unread, .. } = bookmark;
+        let has = |end, bytes: &Bytes| {
+            Ok::<_, anyhow::Error>(self.sample(end)?.is_some_and(|it| it == *bytes))
+        };
+        let found = self.position == 0 && has(head.len() as u64, head)? && has(*position, last)?;
+        if found {
+            (self.position, self.head, self.last) = (*position, head.to_vec(), last.to_vec());
+            self.buffer = LineBuffer::resume(self.buffer.name().clone(), unread);
+        }
+        Ok(found)
     }
 
     pub fn measure(&mut self, now: Instant) -> Result<()> {

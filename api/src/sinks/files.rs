@@ -1,33 +1,47 @@
 //! The sink for a folder of files.
 
+use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::fs::{self, File};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
-use koel_engine::{Bolt, Context, Ending, Tuple};
+use anyhow::{Context as _, Result, bail, ensure};
+use koel_engine::{Context, Guarantee, Tuple, permanent};
+use serde::{Deserialize, Serialize};
 
 use super::{BUFFER, Format};
+use crate::two_phase::TwoPhaseSink;
 
 /// Writes a line for each tuple to files named `SINK-EXECUTOR-NUMBER.EXTENSION` in a folder.
 ///
-/// A file is hidden and ends in `.tmp` until it is complete and synced to disk, which by default
-/// is when the whole run has ended well. A folder that already holds files with the extension is
-/// refused, so that the results of two runs are never mixed or lost.
+/// A file is hidden and ends in `.tmp` until it is committed: at each checkpoint, or without
+/// checkpoints when the whole run has ended well. A folder that holds files with the extension from
+/// another run is refused, so that the results of two runs are never mixed or lost.
 pub struct Files<T: ?Sized> {
     folder: PathBuf,
     extension: String,
     format: Format<T>,
     roll: Option<Duration>,
-    /// The sink's name and the executor's index.
-    stem: String,
-    first: bool,
-    number: u64,
+    sink: String,
+    executor: usize,
+    /// Whether files are committed ahead of checkpoints, so that a resume may find numbers taken.
+    tracked: bool,
+    lowest_number: u64,
+    /// Whether this executor has the empty file to write, should there be no other.
+    closing_first: bool,
     text: String,
-    file: Option<File>,
+    file: Option<(File, String)>,
+}
+
+/// A file that is complete and on disk, under a hidden name.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Staged {
+    folder: OsString,
+    hidden: String,
+    name: String,
 }
 
 impl<T: ?Sized> Files<T> {
@@ -48,7 +62,7 @@ impl<T: ?Sized> Files<T> {
         Self::with_format(folder.into(), extension, Format(Arc::new(format)), None)
     }
 
-    /// Also completes each executor's file this often, if it has any lines: for a stream with no end.
+    /// Without checkpoints, also commits each executor's file this often: for a stream with no end.
     pub fn roll_every(self, period: impl Into<Option<Duration>>) -> Self {
         Self { roll: period.into(), ..self }
     }
@@ -59,81 +73,65 @@ impl<T: ?Sized> Files<T> {
         format: Format<T>,
         roll: Option<Duration>,
     ) -> Self {
-        let extension = extension.trim_start_matches('.').to_owned();
         Self {
             folder,
-            extension,
+            extension: extension.trim_start_matches('.').to_owned(),
             format,
             roll,
-            stem: String::new(),
-            first: false,
-            number: 0,
+            sink: String::new(),
+            executor: 0,
+            tracked: false,
+            lowest_number: 0,
+            closing_first: false,
             text: String::new(),
             file: None,
         }
     }
 
-    fn finished_path(&self) -> PathBuf {
-        self.folder.join(format!("{}-{:08}.{}", self.stem, self.number, self.extension))
+    fn name(&self, number: u64) -> String {
+        format!("{}-{:03}-{number:08}.{}", self.sink, self.executor, self.extension)
     }
 
-    fn unfinished_path(&self) -> PathBuf {
-        self.folder.join(format!(".{}-{}.tmp", self.stem, std::process::id()))
+    /// The last part of `name`, if the rest is `start`, this sink's name, an executor and `end`.
+    fn last_part<'a>(&self, name: &'a str, start: &str, end: &str) -> Option<&'a str> {
+        let parts = name.strip_prefix(start)?.strip_prefix(&self.sink)?.strip_suffix(end)?;
+        let (executor, last) = parts.strip_prefix('-')?.split_once('-')?;
+        (executor.parse::<u8>().is_ok() && !last.contains('-')).then_some(last)
     }
 
-    fn write(&mut self) -> Result<()> {
-        let path = self.unfinished_path();
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(
-                File::create_new(&path)
-                    .with_context(|| format!("cannot create {}", path.display()))?,
-            ),
-        };
-        file.write_all(self.text.as_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        self.text.clear();
-        Ok(())
+    /// The names in the folder, which is made if need be.
+    fn names(&self) -> Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
+        let names = fs::create_dir_all(&self.folder)
+            .and_then(|()| fs::read_dir(&self.folder)?.map(name).collect());
+        names.with_context(|| format!("cannot use {} as the output folder", self.folder.display()))
     }
 
-    /// Does all that a full disk can fail, short of making the file visible.
-    fn sync(&mut self) -> Result<()> {
-        if !self.text.is_empty() {
-            self.write()?;
-        }
-        let synced = self.file.as_ref().map_or(Ok(()), File::sync_all);
-        synced.with_context(|| format!("cannot write {}", self.unfinished_path().display()))
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        self.sync()?;
-        if self.file.take().is_some() {
-            let path = self.finished_path();
-            if path.exists() {
-                bail!(
-                    "{} was written by another run; this run's lines are in {}",
-                    path.display(),
-                    self.unfinished_path().display()
-                );
+    /// A failure here is no tuple's fault, and leaves a part of a line in the file.
+    fn write_out(&mut self) -> Result<()> {
+        let (file, hidden) = match &mut self.file {
+            Some(open) => open,
+            None => {
+                let hidden =
+                    format!(".{}-{:03}-{:x}.tmp", self.sink, self.executor, rand::random::<u64>());
+                let path = self.folder.join(&hidden);
+                let file = File::create_new(&path).with_context(|| cannot("create", &path));
+                self.file.insert((file.map_err(permanent)?, hidden))
             }
-            let renamed = fs::rename(self.unfinished_path(), &path)
-                .and_then(|()| File::open(&self.folder)?.sync_all());
-            renamed.with_context(|| format!("cannot create {}", path.display()))?;
-            self.number += 1;
-        }
-        Ok(())
+        };
+        let written = file.write_all(self.text.as_bytes());
+        self.text.clear();
+        written.with_context(|| cannot("write", &self.folder.join(hidden))).map_err(permanent)
     }
 }
 
-/// A file in `folder` whose name has this ending.
-fn find_ending(folder: &Path, ending: &str) -> std::io::Result<Option<PathBuf>> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_name().as_encoded_bytes().ends_with(ending.as_bytes()) {
-            return Ok(Some(entry.path()));
-        }
-    }
-    Ok(None)
+fn cannot(action: &str, path: &Path) -> String {
+    format!("cannot {action} {}", path.display())
+}
+
+/// Makes the folder's names, and its own name, survive a power cut.
+fn sync_folder(folder: &Path) -> Result<()> {
+    File::open(folder).and_then(|open| open.sync_all()).with_context(|| cannot("write", folder))
 }
 
 impl<T: ?Sized> Clone for Files<T> {
@@ -142,55 +140,104 @@ impl<T: ?Sized> Clone for Files<T> {
     }
 }
 
-impl<T: Tuple + ?Sized> Bolt for Files<T> {
+impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
     type Input = T;
-    type Outputs = ();
-
-    /// Syncing waits for the disk.
-    const BLOCKING: bool = true;
+    type Transaction = Staged;
 
     fn open(&mut self, context: &mut Context) -> Result<()> {
-        self.stem = format!("{}-{:03}", context.name(), context.index());
-        self.first = context.index() == 0;
+        (self.sink, self.executor) = (context.name().to_owned(), context.index());
+        self.tracked = context.settings().guarantee == Guarantee::AtLeastOnce;
         if let Some(period) = self.roll {
             context.tick_every(period);
         }
-        let earlier = fs::create_dir_all(&self.folder)
-            .and_then(|()| find_ending(&self.folder, &format!(".{}", self.extension)));
-        if let Some(earlier) = earlier
-            .with_context(|| format!("cannot use {} as the output folder", self.folder.display()))?
-        {
+        let ending = format!(".{}", self.extension);
+        let earlier = self.names()?.into_iter().find(|name| name.ends_with(&ending));
+        if let Some(earlier) = earlier.filter(|_| !context.resumes()) {
             bail!(
                 "the output folder already holds {}: remove the earlier results or choose another folder",
-                earlier.display()
+                self.folder.join(earlier).display()
             );
+        }
+        if context.has_store() {
+            // The folder itself may be new. One that cannot be read was not made just now.
+            let above = path::absolute(&self.folder)?;
+            above.ancestors().skip(1).for_each(|folder| _ = sync_folder(folder));
         }
         Ok(())
     }
 
-    fn execute(&mut self, tuple: &T, (): &mut ()) -> Result<()> {
+    fn write(&mut self, tuple: &T) -> Result<()> {
         self.format.append(tuple, &mut self.text)?;
-        if self.text.len() >= BUFFER { self.write() } else { Ok(()) }
+        if self.text.len() >= BUFFER { self.write_out() } else { Ok(()) }
     }
 
-    fn tick(&mut self, (): &mut ()) -> Result<()> {
-        self.commit()
+    fn finish(&mut self) -> Result<()> {
+        self.closing_first = self.executor == 0;
+        Ok(())
     }
 
-    fn finish(&mut self, (): &mut ()) -> Result<()> {
+    fn prepare(&mut self, number: u64) -> Result<Option<Staged>> {
         // An empty result is an empty file, so that it can be told from no result.
-        if self.first && self.number == 0 {
-            self.write()?;
+        if !self.text.is_empty() || (self.closing_first && number == 0) {
+            self.write_out()?;
         }
-        self.sync()
+        let Some((file, hidden)) = &self.file else { return Ok(None) };
+        file.sync_all()
+            .with_context(|| cannot("write", &self.folder.join(hidden)))
+            .map_err(permanent)?;
+        sync_folder(&self.folder)?;
+        let mut number = number.max(self.lowest_number);
+        while self.tracked && self.folder.join(self.name(number)).exists() {
+            number += 1;
+        }
+        self.lowest_number = number + 1;
+        let (folder, name) = (path::absolute(&self.folder)?.into(), self.name(number));
+        Ok(self.file.take().map(|(_, hidden)| Staged { folder, hidden, name }))
     }
 
-    fn close(&mut self, ending: Ending) -> Result<()> {
-        if ending != Ending::Failed {
-            return self.commit();
+    fn commit(&mut self, Staged { folder, hidden, name }: &Staged) -> Result<()> {
+        let folder = Path::new(folder);
+        let (hidden, path) = (folder.join(hidden), folder.join(name));
+        match (hidden.exists(), path.exists()) {
+            (true, false) => fs::rename(&hidden, &path).with_context(|| cannot("create", &path))?,
+            (false, true) => {}
+            (false, false) => {
+                bail!("the lines for {} are gone from {}", path.display(), hidden.display())
+            }
+            (true, true) => bail!(
+                "{} was written by another run; this run's lines are in {}",
+                path.display(),
+                hidden.display()
+            ),
         }
-        let path = self.unfinished_path();
-        let removed = self.file.take().map_or(Ok(()), |_| fs::remove_file(&path));
-        removed.with_context(|| format!("cannot remove {}", path.display()))
+        sync_folder(folder)
+    }
+
+    fn recover(&mut self, next_number: u64) -> Result<()> {
+        let ending = format!(".{}", self.extension);
+        for name in self.names()? {
+            let path = self.folder.join(&name);
+            let number =
+                self.last_part(&name, "", &ending).and_then(|part| part.parse::<u64>().ok());
+            ensure!(
+                self.tracked || number.is_none_or(|number| number < next_number),
+                "{} is newer than the checkpoint, so its lines would be written twice",
+                path.display()
+            );
+            if self.last_part(&name, ".", ".tmp").is_some() {
+                fs::remove_file(&path).with_context(|| cannot("remove", &path))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn abort(&mut self, prepared: &[Staged]) -> Result<()> {
+        let open = self.file.take().map(|(_, hidden)| hidden);
+        // Where another run has taken the name, the error has told the user where the lines are.
+        let unclaimed = prepared.iter().filter(|staged| !self.folder.join(&staged.name).exists());
+        open.iter().chain(unclaimed.map(|staged| &staged.hidden)).try_for_each(|hidden| {
+            let path = self.folder.join(hidden);
+            fs::remove_file(&path).with_context(|| cannot("remove", &path))
+        })
     }
 }

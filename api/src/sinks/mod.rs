@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use files::Files;
+use koel_engine::caught;
 pub use stdout::Stdout;
 
 /// How much text a sink gathers before it writes.
@@ -33,10 +34,10 @@ impl<T: ?Sized> Format<T> {
         Self(Arc::new(|tuple, line| write!(line, "{tuple}")))
     }
 
-    /// Appends the tuple's line, with its newline, to `text`.
+    /// Appends the tuple's line, with its newline, to `text`. If that fails it appends nothing.
     fn append(&self, tuple: &T, text: &mut String) -> Result<()> {
-        (self.0)(tuple, text).context("cannot format a tuple")?;
-        text.push('\n');
-        Ok(())
+        let before = text.len();
+        let formatted = caught(|| (self.0)(tuple, text).context("cannot format a tuple"));
+        formatted.map(|()| text.push('\n')).inspect_err(|_| text.truncate(before))
     }
 }

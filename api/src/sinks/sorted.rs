@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use itertools::Itertools;
-use koel_engine::{Bolt, Data, Ending, Output, Tuple};
+use koel_engine::{Bolt, Context, Data, Ending, ExecutorState, Output, Saved, Snapshot, Tuple};
 use koel_runner::write_stdout;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,8 @@ const RUN_BYTES: usize = 1 << 20;
 
 impl<T: Tuple + ?Sized> Stream<T> {
     /// Adds a sink that prints a line for each tuple when the run finishes, in order of `key` and
-    /// then of their text. Until then it holds the lines in memory.
+    /// then of their text. Until then it holds the lines in memory, and in checkpoints.
+    /// Resuming a run that has finished prints them again.
     pub fn print_sorted<K: Data + Ord>(
         &self,
         name: &str,
@@ -30,7 +31,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
             text: String::new(),
             lines: Vec::new(),
         });
-        runs.global().sink(name, Merger(Vec::new()))
+        runs.global().sink(name, Merger { runs: Vec::new(), saved: 0 })
     }
 }
 
@@ -81,13 +82,16 @@ impl<T: Tuple + ?Sized, K: Data + Ord, F: Fn(&T) -> K + 'static> Bolt for Sorter
         self.format.append(tuple, &mut self.text)?;
         self.lines.push(((self.key)(tuple), self.text.len() - start));
         if self.text.len() + size_of_val(&*self.lines) >= RUN_BYTES {
-            self.finish(out)
+            self.flush(out)
         } else {
             Ok(())
         }
     }
 
-    fn finish(&mut self, out: &mut Self::Outputs) -> Result<()> {
+    fn flush(&mut self, out: &mut Self::Outputs) -> Result<()> {
+        if self.lines.is_empty() {
+            return Ok(());
+        }
         let mut run = Run {
             lines: Vec::with_capacity(self.lines.len()),
             text: String::with_capacity(self.text.len()),
@@ -104,15 +108,35 @@ impl<T: Tuple + ?Sized, K: Data + Ord, F: Fn(&T) -> K + 'static> Bolt for Sorter
 }
 
 #[derive(Clone)]
-struct Merger<K>(Vec<Run<K>>);
+struct Merger<K> {
+    runs: Vec<Run<K>>,
+    /// How many of them the last checkpoint has.
+    saved: usize,
+}
+
+impl<K: Data> ExecutorState for Merger<K> {
+    fn save(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let saved = std::mem::replace(&mut self.saved, self.runs.len());
+        let new = if snapshot.keep_earlier() { &self.runs[saved..] } else { &self.runs };
+        new.iter().try_for_each(|run| snapshot.add(run))
+    }
+
+    fn restore(&mut self, saved: &Saved, context: &mut Context) -> Result<()> {
+        self.runs.restore(saved, context)
+    }
+}
 
 impl<K: Data + Ord> Bolt for Merger<K> {
     type Input = Run<K>;
     type Outputs = ();
 
     fn execute(&mut self, run: &Run<K>, (): &mut ()) -> Result<()> {
-        self.0.push(run.clone());
+        self.runs.push(run.clone());
         Ok(())
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        Some(self)
     }
 
     /// Printing may block here, because every executor has done its work.
@@ -121,7 +145,7 @@ impl<K: Data + Ord> Bolt for Merger<K> {
             return Ok(());
         }
         let mut buffer = String::new();
-        for line in self.0.iter().map(|run| cut(&run.lines, &run.text)).kmerge() {
+        for line in self.runs.iter().map(|run| cut(&run.lines, &run.text)).kmerge() {
             buffer.push_str(line.text);
             if buffer.len() >= BUFFER {
                 write_stdout(buffer.as_bytes())?;

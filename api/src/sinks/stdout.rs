@@ -4,13 +4,16 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use anyhow::Result;
-use koel_engine::{Bolt, Tuple};
+use koel_engine::{Tuple, permanent};
 use koel_runner::write_stdout;
 
 use super::{BUFFER, Format};
+use crate::two_phase::TwoPhaseSink;
 
-/// Prints a line for each tuple, as soon as the input pauses or 64 KiB have gathered. Lines from several executors do not mix.
+/// Prints a line for each tuple, as soon as the input pauses or 64 KiB have gathered. Lines from
+/// several executors do not mix.
 ///
+/// With checkpoints it prints when each one is durable, so that a roll-back repeats no line.
 /// When the reader leaves, as `head` does, [`Topology::run`](crate::Topology::run) ends quietly.
 pub struct Stdout<T: ?Sized> {
     format: Format<T>,
@@ -38,23 +41,23 @@ impl<T: ?Sized> Clone for Stdout<T> {
     }
 }
 
-impl<T: Tuple + ?Sized> Bolt for Stdout<T> {
+impl<T: Tuple + ?Sized> TwoPhaseSink for Stdout<T> {
     type Input = T;
-    type Outputs = ();
+    type Transaction = String;
 
-    /// A full pipe blocks its writer.
-    const BLOCKING: bool = true;
-
-    fn execute(&mut self, tuple: &T, out: &mut ()) -> Result<()> {
-        self.format.append(tuple, &mut self.text)?;
-        if self.text.len() >= BUFFER { self.idle(out) } else { Ok(()) }
+    fn write(&mut self, tuple: &T) -> Result<()> {
+        self.format.append(tuple, &mut self.text)
     }
 
-    fn idle(&mut self, (): &mut ()) -> Result<()> {
-        if !self.text.is_empty() {
-            write_stdout(self.text.as_bytes())?;
-            self.text.clear();
-        }
-        Ok(())
+    fn prepare(&mut self, _: u64) -> Result<Option<String>> {
+        Ok((!self.text.is_empty()).then(|| std::mem::take(&mut self.text)))
+    }
+
+    fn commit(&mut self, text: &String) -> Result<()> {
+        write_stdout(text.as_bytes()).map_err(permanent)
+    }
+
+    fn is_due(&self, idle: bool) -> bool {
+        idle || self.text.len() >= BUFFER
     }
 }

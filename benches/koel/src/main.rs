@@ -1,9 +1,12 @@
 //! Koel's side of the benchmarks, on the public API with default settings.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use koel::{KeyedBolt, Lines, Next, Result, Topology, Value};
+use compact_str::CompactString;
+use hashbrown::HashMap;
+use koel::{Bolt, Guarantee, KeyedBolt, Lines, Next, Result, Stream, Topology, Value};
 use koel_workloads::{Clock, Digest, Histogram, Order, Task, Tick, Totals, Work};
 
 #[global_allocator]
@@ -11,18 +14,23 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let task = Task::from_env();
-    let topology = Topology::new().threads(task.threads);
+    let mut topology = Topology::new().threads(task.threads);
+    if let Some(folder) = &task.state {
+        topology = topology.state(folder);
+    }
+    if let Work::OwnMapWords { tracked: true, .. } = task.work {
+        topology = topology.guarantee(Guarantee::AtLeastOnce);
+    }
     match task.work {
-        Work::KeyedWords(file) => topology
-            .spout("lines", Lines::new([file]))
-            .bolt("split", |line, out| {
-                line.split_ascii_whitespace().for_each(|word| out.emit(word))
-            })
-            .group_by(|word| word)
-            .apply("count", CountWords::default()),
+        Work::KeyedWords(file) => {
+            words(&topology, file).group_by(|word| word).apply("count", CountWords::default())
+        }
+        Work::OwnMapWords { file, .. } => {
+            words(&topology, file).group_by(|word| word).stream().sink("count", OwnMap::default())
+        }
         Work::Orders(orders) => topology
-            .parallel_iter("orders", move |context| {
-                orders.share(context.index(), context.parallelism()).map(move |id| orders.order(id))
+            .parallel_iter("orders", move |share| {
+                orders.share(share.index(), share.parallelism()).map(move |id| orders.order(id))
             })
             .group_by(|order| &order.customer)
             .apply("totals", SumOrders::default()),
@@ -36,12 +44,49 @@ fn main() -> ExitCode {
                 TimeTicks { clock, digest: Digest::default(), histogram: Histogram::default() },
             )
         }
-        Work::WordCount(_) | Work::OwnMapWords { .. } => {
+        Work::WordCount(_) => {
             eprintln!("Koel's entry for this work is the `wordcount` example");
             return ExitCode::FAILURE;
         }
     };
-    topology.run()
+    match topology.try_run() {
+        Ok(report) if report.replayed > 0 => eprintln!("{} lines were replayed", report.replayed),
+        Ok(report) => {
+            task.state.inspect(|_| println!("checkpoints {}", report.checkpoints));
+            return ExitCode::SUCCESS;
+        }
+        Err(error) => eprintln!("{error}"),
+    }
+    ExitCode::FAILURE
+}
+
+fn words(topology: &Topology, file: PathBuf) -> Stream<str> {
+    let lines = topology.spout("lines", Lines::new([file]));
+    lines.bolt("split", |line, out| line.split_ascii_whitespace().for_each(|word| out.emit(word)))
+}
+
+/// Managed state cannot be tracked, so this counts as a Storm bolt does.
+#[derive(Clone, Default)]
+struct OwnMap(HashMap<CompactString, u64>);
+
+impl Bolt for OwnMap {
+    type Input = str;
+    type Outputs = ();
+
+    fn execute(&mut self, word: &str, (): &mut ()) -> Result<()> {
+        match self.0.get_mut(word) {
+            Some(count) => *count += 1,
+            None => _ = self.0.insert(word.into(), 1),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, (): &mut ()) -> Result<()> {
+        let mut digest = Digest::default();
+        self.0.iter().for_each(|(word, count)| digest.add_word(word, *count));
+        println!("{digest}");
+        Ok(())
+    }
 }
 
 #[derive(Clone, Default)]

@@ -1,5 +1,6 @@
 //! How tuples are packed for an edge, and read back.
 
+use std::any::Any;
 use std::borrow::Borrow;
 use std::ops::Range;
 use std::{io, mem};
@@ -7,9 +8,11 @@ use std::{io, mem};
 use bincode::enc::write::SizeWriter;
 
 use crate::executor::Pace;
+use crate::fault::{blame, caught};
 use crate::key::Short;
 use crate::raw::Deal;
 pub(crate) use crate::raw::Texts;
+use crate::tracking::Tag;
 use crate::tuple::{Data, Tuple};
 
 /// A reusable buffer of tuples.
@@ -238,15 +241,27 @@ impl Batch<[u8]> for Bytes {
     }
 }
 
-/// A batch with, on a keyed edge, the hash of each tuple's key.
+/// A batch with, on a keyed edge, the hash of each tuple's key, and under tracking its tag.
 pub(crate) struct Parcel<T: Tuple + ?Sized> {
     pub tuples: T::Batch,
     pub hashes: Vec<u32>,
+    pub tags: Vec<Tag>,
 }
 
 impl<T: Tuple + ?Sized> Default for Parcel<T> {
     fn default() -> Self {
-        Self { tuples: T::Batch::default(), hashes: Vec::new() }
+        Self { tuples: T::Batch::default(), hashes: Vec::new(), tags: Vec::new() }
+    }
+}
+
+/// A parcel with its tuple type hidden.
+pub(crate) trait AnyParcel: Any + Send {
+    fn tags(&self) -> &[Tag];
+}
+
+impl<T: Tuple + ?Sized> AnyParcel for Parcel<T> {
+    fn tags(&self) -> &[Tag] {
+        &self.tags
     }
 }
 
@@ -263,9 +278,21 @@ pub struct Tuples<'a, T: Tuple + ?Sized> {
 
 impl<'a, T: Tuple + ?Sized> Tuples<'a, T> {
     #[inline(always)]
-    pub(crate) fn new(parcel: &'a Parcel<T>, position: usize, pace: &'a Pace) -> Self {
-        let Parcel { tuples: batch, hashes } = parcel;
-        Self { batch, hashes, position, end: batch.len(), pace: Some(pace) }
+    pub(crate) fn new(parcel: &'a Parcel<T>, unread: Range<usize>, pace: &'a Pace) -> Self {
+        let Parcel { tuples: batch, hashes, .. } = parcel;
+        Self { batch, hashes, position: unread.start, end: unread.end, pace: Some(pace) }
+    }
+
+    /// Hands the tuples to user code. An error or a panic is blamed on the last one that it took.
+    #[inline(always)]
+    pub(crate) fn feed(
+        &mut self,
+        take: impl FnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        caught(|| take(self)).map_err(|error| match self.position.checked_sub(1) {
+            Some(last) => blame(self.batch.get(last), error),
+            None => error,
+        })
     }
 
     /// The tuples of `batch`, with no pause.

@@ -4,11 +4,14 @@ use std::borrow::Borrow;
 use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::batch::Tuples;
+use crate::checkpoint::ExecutorState;
 use crate::context::Context;
+use crate::fault::permanent;
 use crate::output::Outputs;
+use crate::state::AnyKeyed;
 use crate::tuple::Tuple;
 
 /// How a run ends.
@@ -50,7 +53,7 @@ pub enum Feed {
 ///
 /// Each executor has its own instance, and calls it from one thread, one hook at a time. That
 /// thread serves other executors too, so hooks must return promptly unless `BLOCKING` is set.
-/// An error or a panic in a hook ends the run.
+/// An error or a panic in a hook restarts the run from its last checkpoint, or ends it.
 pub trait Spout: 'static {
     /// What it emits to: an [`Output`](crate::Output), or a tuple of them.
     type Outputs: Outputs;
@@ -60,7 +63,7 @@ pub trait Spout: 'static {
     const PARALLEL: bool = false;
 
     /// Whether `next` may block. If so each executor gets a thread of its own, and sends its
-    /// tuples after every call. A run cannot finish or stop until the call returns.
+    /// tuples after every call. No checkpoint is taken, and the run cannot end, until the call returns.
     const BLOCKING: bool = false;
 
     /// Called first. No spout is asked for tuples until every component has opened.
@@ -74,6 +77,26 @@ pub trait Spout: 'static {
     /// Called at the interval given to [`Context::tick_every`].
     fn tick(&mut self, _out: &mut Self::Outputs) -> Result<()> {
         Ok(())
+    }
+
+    /// Called when all that came of a message from [`Output::emit_message`](crate::Output::emit_message)
+    /// is done. If tuples are not tracked, that is as soon as it is emitted.
+    fn ack(&mut self, _id: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called, after a back-off, when such a message has failed or timed out. The spout should emit
+    /// it again with the same id, here or in `next`, which is called again even after `Done`.
+    fn fail(&mut self, id: u64, _out: &mut Self::Outputs) -> Result<()> {
+        Err(permanent(anyhow!(
+            "message {id} failed, and the spout has no `fail` hook to replay it"
+        )))
+    }
+
+    /// The spout's position, for checkpoints. A [`Replayable`](crate::Replayable) spout returns
+    /// `Some(self)`. One that returns `None` cannot take part in exactly-once checkpoints.
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        None
     }
 
     /// Called after the last `next` when the run finishes, but not when it stops.
@@ -91,7 +114,8 @@ pub trait Spout: 'static {
 ///
 /// Each executor has its own instance, and calls it from one thread, one hook at a time. That
 /// thread serves other executors too, so hooks must return promptly unless `BLOCKING` is set.
-/// An error or a panic in a hook ends the run.
+/// An error or a panic in `execute` follows the bolt's error policy. In another hook it restarts
+/// the run from its last checkpoint, or ends it.
 pub trait Bolt: 'static {
     /// The tuples that it takes.
     type Input: Tuple + ?Sized;
@@ -144,15 +168,32 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Called when the input pauses or ends: the moment to write out what is buffered.
+    /// Called when the input pauses: the moment to write out what is buffered.
     fn idle(&mut self, _out: &mut Self::Outputs) -> Result<()> {
         Ok(())
+    }
+
+    /// Called before each checkpoint and when the input ends. It must write out all that is
+    /// buffered and not in `state`. By default it calls `idle`.
+    fn flush(&mut self, out: &mut Self::Outputs) -> Result<()> {
+        self.idle(out)
+    }
+
+    /// What the bolt keeps in checkpoints. Its other fields start afresh when a run resumes.
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        None
+    }
+
+    /// Its keyed state.
+    #[doc(hidden)]
+    fn keyed_state(&mut self) -> Option<&mut dyn AnyKeyed> {
+        None
     }
 
     /// Carries on work that an earlier hook began, such as awaiting I/O.
     ///
     /// A bolt that answers `Pending` must see that [`Context::waker`] gets woken. The engine calls
-    /// `finish`, and ends the bolt's streams, only once the answer is `Ready`.
+    /// `finish`, takes a checkpoint, and ends the bolt's streams only once the answer is `Ready`.
     fn poll(&mut self, _out: &mut Self::Outputs) -> Result<Poll<()>> {
         Ok(Poll::Ready(()))
     }
@@ -163,7 +204,7 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Called last, if `open` succeeded, when the whole topology has ended: the moment to commit.
+    /// Called last, if `open` succeeded, when the whole topology has ended or failed.
     fn close(&mut self, _ending: Ending) -> Result<()> {
         Ok(())
     }

@@ -8,10 +8,30 @@ use std::time::Duration;
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use crate::checkpoint::Log;
 use crate::metrics::{Counter, Metrics};
+use crate::policy::ErrorPolicy;
+use crate::settings::Settings;
 
 /// What the executors of one component share, one value of each type.
-pub(crate) type Shared = Arc<Mutex<Vec<Box<dyn Any + Send>>>>;
+#[derive(Clone, Default)]
+pub(crate) struct Shared(Arc<Mutex<Vec<Box<dyn Any + Send>>>>);
+
+impl Shared {
+    fn get<T: Clone + Send + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut values = self.0.lock();
+        if let Some(value) = values.iter().find_map(|value| value.downcast_ref::<T>()) {
+            return Ok(value.clone());
+        }
+        let value = make()?;
+        values.push(Box::new(value.clone()));
+        Ok(value)
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
 
 /// One executor's place in the topology.
 pub struct Context {
@@ -22,7 +42,12 @@ pub struct Context {
     pub(crate) waker: Waker,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) shared: Shared,
+    pub(crate) lasting: Shared,
     pub(crate) tick: Option<Duration>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) resumes: bool,
+    pub(crate) time_to_live: Option<Duration>,
+    pub(crate) policy: ErrorPolicy,
 }
 
 impl Context {
@@ -53,15 +78,50 @@ impl Context {
     }
 
     /// A clone of the one `T` that this component's executors in this process share, such as a
-    /// connection pool. The first executor to ask makes it.
+    /// connection pool. The first executor to ask makes it, and it is made anew after a restart.
     pub fn shared<T: Clone + Send + 'static>(&self, make: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut values = self.shared.lock();
-        if let Some(value) = values.iter().find_map(|value| value.downcast_ref::<T>()) {
-            return Ok(value.clone());
-        }
-        let value = make()?;
-        values.push(Box::new(value.clone()));
-        Ok(value)
+        self.shared.get(make)
+    }
+
+    /// Like [`shared`](Self::shared), for what must outlast restarts, such as a pipe.
+    pub fn lasting<T: Clone + Send + 'static>(
+        &self,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.lasting.get(make)
+    }
+
+    /// Whether the component has executor state in a checkpoint, which follows `open`.
+    pub fn resumes(&self) -> bool {
+        self.resumes
+    }
+
+    /// Whether the run takes checkpoints.
+    pub fn has_store(&self) -> bool {
+        self.settings.store.is_some()
+    }
+
+    /// This executor's error policy.
+    pub fn error_policy(&self) -> ErrorPolicy {
+        self.policy.clone()
+    }
+
+    /// The run's settings.
+    #[doc(hidden)]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The period asked for in `tick_every`.
+    #[doc(hidden)]
+    pub fn tick_period(&self) -> Option<Duration> {
+        self.tick
+    }
+
+    /// The component's log, if the run has a store.
+    #[doc(hidden)]
+    pub fn log(&self) -> Option<Arc<dyn Log>> {
+        self.settings.store.clone().map(|store| store.log(&self.name))
     }
 
     /// The topology's counter of this name.

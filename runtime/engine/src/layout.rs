@@ -1,15 +1,20 @@
 //! Checks a plan, and decides its parallelism and what is fused to what.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use crate::edge::Spread;
 use crate::key::KEY_GROUPS;
-use crate::plan::Plan;
+use crate::plan::{Component, Plan, Port};
+use crate::settings::Settings;
+use crate::tracking::MAX_PENDING;
 
 /// The most executors of one component, and the most threads. Each needs a key group.
 pub const MAX_PARALLELISM: usize = KEY_GROUPS;
 /// The longest name of a component, in bytes.
 const MAX_NAME: usize = 100;
+/// The longest checkpoint interval or message timeout.
+const LONGEST_PERIOD: Duration = Duration::from_secs(24 * 3600);
 /// The most steps fused into one executor. Each is a nested call, so this bounds the stack.
 const MAX_FUSED: usize = 64;
 
@@ -37,6 +42,9 @@ pub enum PlanError {
     /// The run has no thread, or too many.
     #[error("cannot run on {0} threads: use 1 to {MAX_PARALLELISM}")]
     Threads(usize),
+    /// A period or a bound is out of range.
+    #[error("{0}")]
+    Setting(String),
     /// The streams were put together in a way that has no meaning.
     #[error("{0}")]
     Wiring(String),
@@ -51,7 +59,9 @@ pub(crate) struct Chain {
 }
 
 /// The chains of a plan, each after those that feed it.
-pub(crate) fn lay_out(plan: &Plan, threads: usize) -> Result<Vec<Chain>, PlanError> {
+pub(crate) fn lay_out(plan: &Plan, settings: &Settings) -> Result<Vec<Chain>, PlanError> {
+    let threads = settings.threads;
+    check_settings(settings)?;
     check(plan, threads)?;
     let mut chains: Vec<Chain> = Vec::new();
     let mut chain_of = vec![0; plan.components.len()];
@@ -69,6 +79,8 @@ pub(crate) fn lay_out(plan: &Plan, threads: usize) -> Result<Vec<Chain>, PlanErr
             && edge.spread == Spread::Forward
             && edge.fusable
             && component.fusable
+            // It has to keep its input waiting while it retries a tuple.
+            && !component.dead_letters
             && !component.blocking
             && !plan.components[edge.from.component.0].blocking
             && let chain = chain_of[edge.from.component.0]
@@ -85,6 +97,25 @@ pub(crate) fn lay_out(plan: &Plan, threads: usize) -> Result<Vec<Chain>, PlanErr
     Ok(chains)
 }
 
+fn check_settings(settings: &Settings) -> Result<(), PlanError> {
+    let periods = [
+        ("checkpoint interval", settings.checkpoint_interval),
+        ("message timeout", settings.message_timeout),
+    ];
+    for (name, period) in periods {
+        if !(Duration::from_millis(1)..=LONGEST_PERIOD).contains(&period) {
+            let range = "it must be from 1 ms to 24 hours";
+            return Err(PlanError::Setting(format!("the {name} is {period:?}, but {range}")));
+        }
+    }
+    match settings.max_pending {
+        1..=MAX_PENDING => Ok(()),
+        bound => Err(PlanError::Setting(format!(
+            "the bound on pending messages is {bound}, but it must be from 1 to {MAX_PENDING}"
+        ))),
+    }
+}
+
 fn check(plan: &Plan, threads: usize) -> Result<(), PlanError> {
     let allowed = 1..=MAX_PARALLELISM;
     if !allowed.contains(&threads) {
@@ -94,7 +125,7 @@ fn check(plan: &Plan, threads: usize) -> Result<(), PlanError> {
         return Err(PlanError::NoSpout);
     }
     let mut names = HashSet::new();
-    for component in plan.components.iter().filter(|component| !component.helper) {
+    for (id, component) in plan.components.iter().enumerate().filter(|(_, it)| !it.helper) {
         let name = component.name();
         let plain = name.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
         if !plain || !name.starts_with(char::is_alphanumeric) || name.len() > MAX_NAME {
@@ -106,8 +137,25 @@ fn check(plan: &Plan, threads: usize) -> Result<(), PlanError> {
         if let Some(parallelism) = component.parallelism.filter(|count| !allowed.contains(count)) {
             return Err(PlanError::Parallelism(name.to_owned(), parallelism));
         }
+        if component.dead_letters {
+            check_dead_letters(plan, id, component)?;
+        }
     }
     Ok(())
+}
+
+fn check_dead_letters(plan: &Plan, id: usize, component: &Component) -> Result<(), PlanError> {
+    let mut ports = plan.edges.iter().map(|edge| edge.from);
+    let mistake = if component.is_spout {
+        "it is a spout: put them on the bolt that fails"
+    } else if plan.components.iter().any(|other| other.helper && other.name == component.name) {
+        "it sums tuples up on their senders: check them in a bolt in front of it"
+    } else if !ports.any(|port| port.component.0 == id && port.output == Port::DEAD_LETTERS) {
+        "nothing takes them, so they would be lost: add a sink to their stream"
+    } else {
+        return Ok(());
+    };
+    Err(PlanError::Wiring(format!("`{}` cannot have dead letters, as {mistake}", component.name)))
 }
 
 /// The components, each after those that feed it.

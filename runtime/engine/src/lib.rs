@@ -4,6 +4,8 @@
 //! the traits defined here. The engine opens no file and no socket.
 
 mod batch;
+mod checkpoint;
+mod codec;
 mod component;
 mod context;
 mod coordinator;
@@ -16,23 +18,36 @@ mod metrics;
 mod outlet;
 mod output;
 mod plan;
+mod policy;
+mod ports;
 mod raw;
 mod run;
+mod settings;
 mod state;
+mod tracking;
 mod tuple;
 
 pub use batch::Tuples;
+pub use checkpoint::{
+    ExecutorState, Log, Replayable, Replicated, Resume, Saved, Snapshot, Store, persistently,
+};
+pub use codec::{decode, encode};
 pub use component::{Bolt, Ending, Feed, Next, Spout};
 pub use context::Context;
 pub use edge::Grouping;
-pub use fault::{Fault, Panic};
+pub use fault::{Fault, Panic, blame, caught, permanent};
 pub use key::{BorrowedKey, ComputedKey, KEY_GROUPS, Key, KeyFn};
 pub use layout::{MAX_PARALLELISM, PlanError};
 pub use metrics::{Counter, Metrics};
 pub use output::{Direct, Output, Outputs};
 pub use plan::{Component, ComponentId, Intake, Plan, Port};
+pub use policy::{DeadLetter, ErrorPolicy, Retries};
 pub use run::{Control, Report, Run, RunError};
-pub use state::{Aggregate, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Value};
+pub use settings::{Guarantee, Settings};
+pub use state::{
+    Aggregate, AnyKeyed, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Value,
+};
+pub use tracking::{Anchor, anchored};
 pub use tuple::{Data, Tuple};
 
 /// Settings for a property test that draws the same cases on every run.

@@ -26,6 +26,10 @@ impl Counter {
         self.add(1);
     }
 
+    pub(crate) fn reset(&self) {
+        self.0.iter().for_each(|shard| shard.store(0, Ordering::Relaxed));
+    }
+
     /// The sum so far.
     pub fn get(&self) -> u64 {
         self.0.iter().map(|shard| shard.load(Ordering::Relaxed)).sum()
@@ -56,6 +60,11 @@ pub struct Metrics {
     pub(crate) spouted: Counter,
     pub(crate) input_total: Counter,
     pub(crate) input_read: Counter,
+    pub(crate) checkpoints: Counter,
+    pub(crate) restarts: Counter,
+    pub(crate) replayed: Counter,
+    pub(crate) dead_letters: Counter,
+    pub(crate) dropped: Counter,
 }
 
 impl Metrics {
@@ -67,6 +76,11 @@ impl Metrics {
     /// How many tuples all spouts have emitted.
     pub fn spouted(&self) -> u64 {
         self.spouted.get()
+    }
+
+    /// How many checkpoints have been stored and committed.
+    pub fn checkpoints(&self) -> u64 {
+        self.checkpoints.get()
     }
 
     /// The bytes of input read and the bytes there are, if the spouts know.

@@ -4,14 +4,31 @@
 //! Hashing and routing then run over the whole buffer in tight loops.
 
 use std::borrow::Borrow;
+use std::mem;
 
 use crate::batch::Batch;
 use crate::edge::{Fan, Quota, Router, Signal};
+use crate::tracking::Tag;
 use crate::tuple::Tuple;
 
 /// Takes tuples by reference, or a buffer of them.
 pub(crate) trait Callee<T: Tuple + ?Sized> {
     fn push(&mut self, tuple: &T);
+
+    /// Takes a tuple of a direct output.
+    fn push_to(&mut self, _executor: usize, tuple: &T) {
+        self.push(tuple);
+    }
+
+    /// Takes a message that has an id.
+    fn push_message(&mut self, _id: u64, tuple: &T) {
+        self.push(tuple);
+    }
+
+    /// How many executors `push_to` can choose from, if it matters.
+    fn receivers(&self) -> Option<usize> {
+        None
+    }
 
     /// Takes what is staged, and returns the next quota.
     fn take(&mut self, staged: &mut T::Batch) -> Quota {
@@ -48,6 +65,17 @@ pub(crate) struct Outlet<T: Tuple + ?Sized> {
     quota: Quota,
     target: Target<T>,
     handed_on: u64,
+    /// The tags of the staged tuples, if they are tracked.
+    pub tags: Vec<Tag>,
+}
+
+/// An outlet's buffer while it is set aside.
+pub(crate) struct Parked<T: Tuple + ?Sized>(T::Batch, usize, Quota);
+
+impl<T: Tuple + ?Sized> Default for Parked<T> {
+    fn default() -> Self {
+        Self(T::Batch::default(), 0, Quota::NONE)
+    }
 }
 
 impl<T: Tuple + ?Sized> Outlet<T> {
@@ -59,6 +87,7 @@ impl<T: Tuple + ?Sized> Outlet<T> {
             quota: Quota::NONE,
             target,
             handed_on: 0,
+            tags: Vec::new(),
         };
         match <[_; 1]>::try_from(targets) {
             Ok([target]) => new(target),
@@ -79,10 +108,7 @@ impl<T: Tuple + ?Sized> Outlet<T> {
     #[inline(always)]
     pub fn push(&mut self, tuple: &T) {
         if self.packs() {
-            let bytes = self.staged.push(tuple);
-            if self.charge_for(bytes) {
-                self.spill();
-            }
+            self.pack(tuple);
         } else if let (Target::Call(callee), 0) = (&mut self.target, self.charge) {
             self.handed_on += 1;
             callee.push(tuple);
@@ -91,23 +117,32 @@ impl<T: Tuple + ?Sized> Outlet<T> {
         }
     }
 
+    #[inline(always)]
+    fn pack(&mut self, tuple: &T) {
+        let bytes = self.staged.push(tuple);
+        if self.charge_for(bytes) {
+            self.spill();
+        }
+    }
+
+    pub fn push_message(&mut self, id: u64, tuple: &T) {
+        self.spill_to_callee();
+        let Target::Call(callee) = &mut self.target else { return self.push(tuple) };
+        self.handed_on += 1;
+        callee.push_message(id, tuple);
+    }
+
     /// Sends to `executor` on a direct edge. Other targets route the tuple as they always do.
     #[inline(never)]
     pub fn push_to(&mut self, executor: usize, tuple: &T) {
         self.spill_to_callee();
         match &mut self.target {
-            Target::Call(callee) => callee.push(tuple),
+            Target::Call(callee) => callee.push_to(executor, tuple),
             Target::Direct(fan) => fan.push_to(executor, tuple),
             Target::Many(outlets) => {
                 outlets.iter_mut().for_each(|outlet| outlet.push_to(executor, tuple))
             }
-            Target::Edge(_) => {
-                let bytes = self.staged.push(tuple);
-                if self.charge_for(bytes) {
-                    self.spill();
-                }
-                return;
-            }
+            Target::Edge(_) => return self.pack(tuple),
         }
         self.handed_on += 1;
     }
@@ -142,11 +177,11 @@ impl<T: Tuple + ?Sized> Outlet<T> {
     #[inline(never)]
     pub fn spill(&mut self) {
         self.handed_on += self.staged.len() as u64;
-        let charge = std::mem::take(&mut self.charge);
+        let charge = mem::take(&mut self.charge);
         match &mut self.target {
             Target::Call(callee) => self.quota = callee.take(&mut self.staged),
             Target::Edge(router) => {
-                router.take(&mut self.staged, charge);
+                router.take(&mut self.staged, &mut self.tags, charge);
                 self.quota = router.quota();
             }
             Target::Direct(fan) => fan.push_to(0, self.staged.take_only().borrow()),
@@ -166,6 +201,14 @@ impl<T: Tuple + ?Sized> Outlet<T> {
             self.spill();
         }
         self.quota = Quota::NONE;
+    }
+
+    /// Swaps the buffer with `parked`. The first call stalls the outlet and sends nothing, and a
+    /// second undoes it.
+    pub fn swap(&mut self, parked: &mut Parked<T>) {
+        mem::swap(&mut self.staged, &mut parked.0);
+        mem::swap(&mut self.charge, &mut parked.1);
+        mem::swap(&mut self.quota, &mut parked.2);
     }
 
     fn spill_to_callee(&mut self) {
@@ -205,7 +248,8 @@ impl<T: Tuple + ?Sized> Outlet<T> {
         match &self.target {
             Target::Direct(fan) => Some(fan.width()),
             Target::Many(outlets) => outlets.iter().filter_map(Self::direct_receivers).min(),
-            Target::Call(_) | Target::Edge(_) => None,
+            Target::Call(callee) => callee.receivers(),
+            Target::Edge(_) => None,
         }
     }
 }

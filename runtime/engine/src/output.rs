@@ -1,16 +1,30 @@
 //! Where a spout or bolt puts its tuples.
 
-use std::any::Any;
+use std::borrow::Borrow;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use anyhow::Result;
+
 use crate::edge::Signal;
 use crate::executor::{Pace, Pause};
-use crate::outlet::{Outlet, Target};
+use crate::fault::caught;
+use crate::outlet::{Outlet, Parked};
+use crate::ports::Ports;
+use crate::tracking::{Anchor, anchored};
 use crate::tuple::{Data, Tuple};
 
-/// Emits from a paused iterator until the next pause, and says whether the iterator ended.
-type Paused<T> = Box<dyn FnMut(&mut Outlet<T>, &Pace) -> bool>;
+/// How many items of an iterator are made while they can still be taken back.
+const UNDOABLE_ITEMS: usize = 1 << 16;
+
+/// Emits until the next pause, and says whether that was all.
+type Emit<T> = Box<dyn FnMut(&mut Outlet<T>, &Pace) -> bool>;
+
+/// Tuples that are still to be emitted, and the messages that wait for them.
+struct Postponed<T: Tuple + ?Sized> {
+    emit: Emit<T>,
+    anchor: Anchor,
+}
 
 /// Emits from `tuples` until the executor pauses, and says whether they ended.
 #[inline]
@@ -34,11 +48,21 @@ fn pour<T: Tuple + ?Sized>(
 pub struct Output<T: Tuple + ?Sized> {
     outlet: Outlet<T>,
     /// Paused iterators, and what was emitted after them. Meanwhile the outlet is kept stalled.
-    backlog: VecDeque<Paused<T>>,
+    backlog: VecDeque<Postponed<T>>,
     pace: Rc<Pace>,
+    /// While what is emitted may still be taken back, where in the backlog it starts.
+    tentative: Option<usize>,
+    parked: Parked<T>,
+    /// In a spout, the ids of the messages that nothing tracks and that have yet to be acked.
+    untracked: Option<Vec<u64>>,
 }
 
 impl<T: Tuple + ?Sized> Output<T> {
+    pub(crate) fn new(outlet: Outlet<T>, pace: Rc<Pace>, of_spout: bool) -> Self {
+        let (backlog, parked) = Default::default();
+        Self { outlet, backlog, pace, tentative: None, parked, untracked: of_spout.then(Vec::new) }
+    }
+
     /// Emits a borrowed tuple. It is copied only if it has to cross an edge.
     #[inline(always)]
     pub fn emit(&mut self, tuple: &T) {
@@ -68,6 +92,33 @@ impl<T: Tuple + ?Sized> Output<T> {
         }
     }
 
+    /// Emits a message from a spout, which hears [`ack`](crate::Spout::ack) or
+    /// [`fail`](crate::Spout::fail) with this id. Under tracking, what a spout emits with no id is
+    /// a message too, of which the engine keeps a copy to replay.
+    ///
+    /// # Panics
+    /// In a bolt.
+    pub fn emit_message(&mut self, id: u64, tuple: &T) {
+        let untracked = self.untracked.as_mut().expect("only a spout can emit a message");
+        if self.pace.tracker.is_none() {
+            untracked.push(id);
+            return self.emit(tuple);
+        }
+        self.in_turn(tuple, move |outlet, tuple| outlet.push_message(id, tuple));
+    }
+
+    /// Calls `push` once all that was emitted before has left.
+    fn in_turn(&mut self, tuple: &T, push: impl Fn(&mut Outlet<T>, &T) + 'static) {
+        if self.backlog.is_empty() {
+            return push(&mut self.outlet, tuple);
+        }
+        let tuple = tuple.to_owned();
+        self.queue(Box::new(move |outlet, _| {
+            push(outlet, tuple.borrow());
+            true
+        }));
+    }
+
     /// Makes the executor take no more input until [`Context::waker`](crate::Context::waker) is
     /// woken. A bolt with too much work under way calls this from `execute` and from `poll`.
     pub fn hold_input(&mut self) {
@@ -83,8 +134,27 @@ impl<T: Tuple + ?Sized> Output<T> {
     #[cold]
     #[inline(never)]
     fn postpone(&mut self, mut tuples: impl Iterator<Item = T::Owned> + 'static) {
+        self.queue(Box::new(move |outlet, pace| pour(&mut tuples, outlet, pace)));
+    }
+
+    fn queue(&mut self, emit: Emit<T>) {
         self.outlet.stall();
-        self.backlog.push_back(Box::new(move |outlet, pace| pour(&mut tuples, outlet, pace)));
+        self.backlog.push_back(Postponed { emit, anchor: Anchor::current() });
+    }
+
+    /// Makes the first items at once, so that a panic in the iterator counts against the tuple.
+    #[cold]
+    #[inline(never)]
+    fn postpone_all(&mut self, tuples: impl Iterator<Item = T::Owned> + 'static) {
+        let (mut tuples, at_once) = (tuples.fuse(), self.tentative.map_or(0, |_| UNDOABLE_ITEMS));
+        let first: Vec<_> = tuples.by_ref().take(at_once).collect();
+        if first.len() < at_once {
+            return self.postpone(first.into_iter());
+        }
+        if !first.is_empty() {
+            self.postpone(first.into_iter());
+        }
+        self.postpone(tuples);
     }
 }
 
@@ -102,7 +172,7 @@ impl<T: Data> Output<T> {
     pub fn emit_all(&mut self, tuples: impl IntoIterator<Item = T, IntoIter: 'static>) {
         let mut tuples = tuples.into_iter();
         if !(self.backlog.is_empty() && pour(&mut tuples, &mut self.outlet, &self.pace)) {
-            self.postpone(tuples);
+            self.postpone_all(tuples);
         }
     }
 }
@@ -118,7 +188,7 @@ impl<T: Tuple + ?Sized> Direct<T> {
 
     /// Emits a tuple to one executor. An index past `receivers` ends the run with an error.
     pub fn emit_to(&mut self, executor: usize, tuple: &T) {
-        self.0.outlet.push_to(executor, tuple);
+        self.0.in_turn(tuple, move |outlet, tuple| outlet.push_to(executor, tuple));
     }
 }
 
@@ -126,8 +196,19 @@ impl<T: Tuple + ?Sized> Direct<T> {
 pub trait AnyOutput {
     fn signal(&mut self, signal: Signal);
 
-    /// Carries on with paused iterators, and says whether they have all ended.
-    fn resume(&mut self) -> bool;
+    /// Carries on with paused iterators.
+    fn resume(&mut self) -> Result<()>;
+
+    fn has_backlog(&self) -> bool;
+
+    /// Keeps back what is emitted from now on.
+    fn begin(&mut self);
+
+    /// Lets what was kept back leave at the next `resume`, or discards it.
+    fn end(&mut self, keep: bool);
+
+    /// Moves out the ids of messages that nothing tracks.
+    fn take_untracked(&mut self, ids: &mut Vec<u64>);
 
     /// The number of tuples emitted so far.
     fn emitted(&self) -> u64;
@@ -141,46 +222,46 @@ impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
         }
     }
 
-    fn resume(&mut self) -> bool {
-        while let Some(paused) = self.backlog.front_mut() {
-            if !paused(&mut self.outlet, &self.pace) {
-                self.outlet.stall();
-                return false;
+    fn resume(&mut self) -> Result<()> {
+        while let Some(Postponed { mut emit, anchor }) = self.backlog.pop_front() {
+            match anchored([&anchor], || caught(|| Ok(emit(&mut self.outlet, &self.pace)))) {
+                Ok(true) => anchor.ack(),
+                Ok(false) => {
+                    self.outlet.stall();
+                    self.backlog.push_front(Postponed { emit, anchor });
+                    break;
+                }
+                Err(error) => anchor.fail(error)?,
             }
-            self.backlog.pop_front();
         }
-        true
+        Ok(())
+    }
+
+    fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    fn begin(&mut self) {
+        self.outlet.swap(&mut self.parked);
+        self.tentative = Some(self.backlog.len());
+        // Whatever is emitted behind something in the backlog joins it there.
+        self.backlog
+            .push_back(Postponed { emit: Box::new(|_, _| true), anchor: Anchor::default() });
+    }
+
+    fn end(&mut self, keep: bool) {
+        self.outlet.swap(&mut self.parked);
+        if let Some(start) = self.tentative.take().filter(|_| !keep) {
+            self.backlog.drain(start..).for_each(|discarded| discarded.anchor.ack());
+        }
+    }
+
+    fn take_untracked(&mut self, ids: &mut Vec<u64>) {
+        self.untracked.iter_mut().for_each(|untracked| ids.append(untracked));
     }
 
     fn emitted(&self) -> u64 {
         self.outlet.emitted()
-    }
-}
-
-/// What one component's outputs lead to: each a `Target<T>`, with its output's number.
-pub struct Ports {
-    targets: Vec<(usize, Box<dyn Any>)>,
-    next: usize,
-    pace: Rc<Pace>,
-}
-
-impl Ports {
-    pub(crate) fn new(targets: Vec<(usize, Box<dyn Any>)>, pace: Rc<Pace>) -> Self {
-        Self { targets, next: 0, pace }
-    }
-
-    fn next_output<T: Tuple + ?Sized>(&mut self) -> Output<T> {
-        let port = self.next;
-        self.next += 1;
-        let targets = self.targets.extract_if(.., |(from, _)| *from == port);
-        let targets = targets.map(|(_, target)| {
-            *target.downcast::<Target<T>>().expect("both ends of an edge have one tuple type")
-        });
-        Output {
-            outlet: Outlet::to_all(targets.collect()),
-            backlog: VecDeque::new(),
-            pace: self.pace.clone(),
-        }
     }
 }
 

@@ -2,18 +2,22 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use crate::batch::Tuples;
+use crate::batch::{AnyParcel, Tuples};
 use crate::component::{Bolt, Spout};
 use crate::context::{Context, Shared};
 use crate::edge::{Connect, Grouping, Spread};
-use crate::executor::{BoltStage, Built, Pace, Site, SpoutStage, Stage};
+use crate::executor::{BoltStage, Built, Pace, SpoutStage, Stage};
 use crate::metrics::Metrics;
-use crate::output::{Outputs, Ports};
+use crate::output::Outputs;
+use crate::policy::Retries;
+use crate::ports::Ports;
 use crate::tuple::Tuple;
 
 /// Names a component of one [`Plan`].
@@ -29,7 +33,12 @@ pub struct Port {
     pub output: usize,
 }
 
-type Build = Box<dyn Fn(&mut Context, Ports, Site) -> Result<Built> + Send + Sync>;
+impl Port {
+    /// The number of the output that a bolt's dead letters leave from.
+    pub const DEAD_LETTERS: usize = usize::MAX;
+}
+
+type Build = Box<dyn Fn(&mut Context, &mut Ports) -> Result<Built> + Send + Sync>;
 
 /// A spout or bolt, and how to run it.
 pub struct Component {
@@ -41,9 +50,16 @@ pub struct Component {
     pub fusable: bool,
     /// Whether it is an inner part of another component, whose name it shares.
     pub helper: bool,
+    /// How often it is tried again after a failure.
+    pub retries: Retries,
+    /// Whether a tuple that it keeps failing on goes to [`Port::DEAD_LETTERS`].
+    pub dead_letters: bool,
+    /// How long a key's state is kept after its last tuple.
+    pub time_to_live: Option<Duration>,
     pub(crate) name: Arc<str>,
     pub(crate) is_spout: bool,
     pub(crate) shared: Shared,
+    pub(crate) lasting: Shared,
     pub(crate) build: Build,
 }
 
@@ -69,8 +85,8 @@ impl Component {
         name: &str,
         make: impl FnMut(&mut Context) -> Result<B> + Send + 'static,
     ) -> Self {
-        let bolt = Self::new(name, make, |bolt, ports, site| {
-            BoltStage::build(bolt, Outputs::connect(ports), site)
+        let bolt = Self::new(name, make, |bolt, ports, context| {
+            BoltStage::build(bolt, Outputs::connect(ports), context.error_policy())
         });
         Self { blocking: B::BLOCKING, ..bolt }
     }
@@ -83,29 +99,35 @@ impl Component {
     fn new<C: 'static>(
         name: &str,
         make: impl FnMut(&mut Context) -> Result<C> + Send + 'static,
-        stage: fn(C, &mut Ports, Site) -> Built,
+        stage: fn(C, &mut Ports, &Context) -> Built,
     ) -> Self {
         let make = Mutex::new(make);
-        let build: Build = Box::new(move |context, mut ports, site| {
+        let build: Build = Box::new(move |context, ports| {
             let instance = make.lock()(context)?;
-            Ok(stage(instance, &mut ports, site))
+            Ok(stage(instance, ports, context))
         });
         Self {
             parallelism: None,
             blocking: false,
             fusable: true,
             helper: false,
+            retries: Retries::default(),
+            dead_letters: false,
+            time_to_live: None,
             name: name.into(),
             is_spout: false,
             shared: Shared::default(),
+            lasting: Shared::default(),
             build,
         }
     }
 }
 
-/// Gives a bolt the tuples of a `Parcel<T>` from a position on, and returns the position reached.
-pub(crate) type Deliver =
-    Arc<dyn Fn(&mut dyn Stage, &dyn Any, usize, &Pace) -> Result<usize> + Send + Sync>;
+/// Gives a bolt a range of the tuples of a parcel, and moves its start past those that it took.
+/// If that fails, the last one taken is to blame.
+pub(crate) type Deliver = Arc<
+    dyn Fn(&mut dyn Stage, &dyn AnyParcel, &mut Range<usize>, &Pace) -> Result<()> + Send + Sync,
+>;
 
 /// How a bolt takes one of its inputs, a stream of `T`.
 pub struct Intake<T: ?Sized> {
@@ -124,14 +146,15 @@ impl<T: Tuple + ?Sized> Intake<T> {
     pub fn with<B: Bolt>(
         take: impl Fn(&mut B, &mut Tuples<'_, T>, &mut B::Outputs) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let deliver: Deliver = Arc::new(move |stage, parcel, position, pace| {
-            let stage: &mut dyn Any = stage;
+        let deliver: Deliver = Arc::new(move |stage, parcel, unread, pace| {
+            let (stage, parcel): (&mut dyn Any, &dyn Any) = (stage, parcel);
             let BoltStage { bolt, outputs } =
                 stage.downcast_mut().expect("an intake is made for its bolt");
             let parcel = parcel.downcast_ref().expect("both ends of an edge have one tuple type");
-            let mut tuples = Tuples::new(parcel, position, pace);
-            take(bolt, &mut tuples, outputs)?;
-            Ok(tuples.reached())
+            let mut tuples = Tuples::new(parcel, unread.clone(), pace);
+            let taken = tuples.feed(|tuples| take(bolt, tuples, outputs));
+            unread.start = tuples.reached();
+            taken
         });
         Self { deliver, fusable: false, tuple: PhantomData }
     }
@@ -193,6 +216,11 @@ impl Plan {
     pub fn sinks(&self) -> usize {
         let feeds = |id| self.edges.iter().any(|edge| edge.from.component.0 == id);
         (0..self.components.len()).filter(|&id| !feeds(id)).count()
+    }
+
+    /// The component of this name. Its helpers are not it.
+    pub(crate) fn find(&self, name: &str) -> Option<&Component> {
+        self.components.iter().find(|component| !component.helper && component.name() == name)
     }
 
     /// The edges into a component. An input's number is its position here.

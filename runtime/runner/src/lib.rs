@@ -1,33 +1,37 @@
 //! Runs a plan as the whole job of a process: it answers signals, shows progress, and turns the
 //! outcome into a message and an exit status.
 
+mod messages;
 mod options;
 mod progress;
 mod stdout;
+mod store;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::{env, thread};
 
-use koel_engine::{Control, Panic, Plan, Report, Run, RunError};
+use koel_engine::{Control, Ending, Panic, Plan, Report, Run, RunError, Settings};
 pub use options::Options;
 pub use progress::hide_progress;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 pub use stdout::write_stdout;
 
+use crate::messages::say;
+
 /// The shell's exit status for a process that was interrupted.
 const INTERRUPTED: u8 = 130;
 
 /// Runs `plan` in this process until it ends.
 ///
-/// The first SIGINT or SIGTERM finishes the run, and the second aborts it.
-pub fn run(plan: Plan, options: &Options) -> ExitCode {
+/// The first SIGINT or SIGTERM stops the run, or with no store finishes it. The second aborts it.
+pub fn run(plan: Plan, settings: Settings) -> ExitCode {
+    messages::show_log();
     // With other sinks, a reader that leaves cuts their results short, and that must be said.
     let only_sink = plan.sinks() == 1;
-    match run_with_signals(plan, options) {
+    match run_with_signals(plan, settings) {
         Ok(report) => {
-            report.counters.iter().for_each(|(name, count)| say(format_args!("{name}: {count}")));
+            summarise(&report);
             ExitCode::SUCCESS
         }
         Err(RunError::Failed(fault)) if only_sink && stdout::was_closed(fault.cause.as_ref()) => {
@@ -53,31 +57,45 @@ pub fn fail(error: &RunError) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run_with_signals(plan: Plan, options: &Options) -> Result<Report, RunError> {
+fn summarise(report: &Report) {
+    report.counters.iter().for_each(|(name, count)| say(format_args!("{name}: {count}")));
+    let setbacks = [
+        ("restarts", report.restarts),
+        ("messages replayed", report.replayed),
+        ("dead letters", report.dead_letters),
+        ("tuples dropped", report.dropped),
+    ];
+    for (name, count) in setbacks.into_iter().filter(|(_, count)| *count > 0) {
+        say(format_args!("warning: {name}: {count}"));
+    }
+    if report.ending == Ending::Stopped {
+        say("stopped at a checkpoint; run again to resume");
+    }
+}
+
+fn run_with_signals(plan: Plan, settings: Settings) -> Result<Report, RunError> {
     let signals = Signals::new([SIGINT, SIGTERM])?;
-    let listening = signals.handle();
-    let run = Run::start(plan, options.threads())?;
+    let (listening, resumable) = (signals.handle(), settings.store.is_some());
+    let run = Run::start(plan, settings)?;
     let control = run.control();
-    thread::Builder::new().name("koel-signals".into()).spawn(move || answer(signals, &control))?;
+    let thread = thread::Builder::new().name("koel-signals".into());
+    thread.spawn(move || answer(signals, &control, resumable))?;
     let outcome = progress::show_until_end(run);
     listening.close();
     outcome
 }
 
-fn answer(mut signals: Signals, control: &Control) {
+fn answer(mut signals: Signals, control: &Control, resumable: bool) {
     for (earlier, _) in signals.forever().enumerate() {
-        if earlier == 0 {
+        if earlier > 0 {
+            control.abort();
+        } else if resumable {
+            control.stop();
+            say("stopping; interrupt again to quit at once");
+        } else {
             // With no store to resume from, stopping would throw the results away.
             control.finish();
             say("finishing; interrupt again to quit without results");
-        } else {
-            control.abort();
         }
     }
-}
-
-/// Prints a line on standard error, above the progress bar.
-fn say(line: impl std::fmt::Display) {
-    // If standard error is closed, there is nowhere left to complain.
-    progress::suspend(|| _ = writeln!(io::stderr(), "{line}"));
 }

@@ -1,10 +1,14 @@
 //! The flags that every topology binary takes.
 
+use std::ffi::OsString;
 use std::thread;
+use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Command};
-use koel_engine::MAX_PARALLELISM;
+use koel_engine::{MAX_PARALLELISM, RunError, Settings};
+
+use crate::store;
 
 /// How to run a topology.
 #[derive(Clone, Debug, Default, Args)]
@@ -15,6 +19,15 @@ pub struct Options {
     #[arg(long, value_name = "N", global = true)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_PARALLELISM as u64))]
     pub threads: Option<usize>,
+    /// Keep checkpoints here, and resume from the last one
+    #[arg(long, value_name = "DIR_OR_URL", global = true)]
+    pub state: Option<OsString>,
+    /// Time between checkpoints, such as 200ms or 1min [default: 1s]
+    #[arg(long, value_name = "TIME", global = true, value_parser = humantime::parse_duration)]
+    pub checkpoint_interval: Option<Duration>,
+    /// Discard this component's state if it has no owner or cannot be used
+    #[arg(long, value_name = "COMPONENT", global = true)]
+    pub drop_state: Vec<String>,
 }
 
 impl Options {
@@ -23,10 +36,15 @@ impl Options {
         own.args(Self::augment_args(Command::new("koel")).get_arguments())
     }
 
-    /// The number of threads, with the default filled in.
-    pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(|| {
-            thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_PARALLELISM))
+    /// Fills in the settings that these flags decide, and opens the store.
+    pub fn apply(self, settings: Settings) -> Result<Settings, RunError> {
+        let cores = || thread::available_parallelism().map_or(1, |cores| cores.get());
+        Ok(Settings {
+            threads: self.threads.unwrap_or_else(|| cores().min(MAX_PARALLELISM)),
+            store: self.state.as_deref().map(store::open).transpose().map_err(RunError::Store)?,
+            checkpoint_interval: self.checkpoint_interval.unwrap_or(settings.checkpoint_interval),
+            drop_state: self.drop_state,
+            ..settings
         })
     }
 }

@@ -105,7 +105,7 @@ fn an_async_error_ends_the_run() {
     topology.iter("numbers", 0..).map_async("lookup", 3, async |number: u64| {
         if number < 9 { Ok(()) } else { bail!("no row {number}") }
     });
-    assert_eq!(error(topology), "`lookup` failed: no row 9");
+    assert_eq!(error(topology), "`lookup` failed on 9: no row 9");
 }
 
 #[test]

@@ -201,7 +201,7 @@ fn a_waiting_spout_is_not_called_early() {
 fn a_blocking_spout_sends_before_it_blocks_again() {
     let topology = Topology::new().threads(1);
     let (send, receive) = mpsc::channel();
-    let received = topology.iter("channel", receive).blocking().collect("out");
+    let received = topology.iter_once("channel", receive).blocking().collect("out");
     let run = topology.start().unwrap();
     for number in 1..=50 {
         send.send(number).unwrap();

@@ -101,14 +101,15 @@ fn a_panic_in_any_closure_names_its_component() {
             _ = numbers.filter("faulty", |_| true).group_by_value(boom).stream().collect("out")
         },
     ];
-    for build in builds {
+    // An iterator has no tuple to blame.
+    let tuples = ["", "", "", " on 100000", " on 448", " on 100000", " on 100000"];
+    for (build, tuple) in builds.into_iter().zip(tuples) {
         let topology = Topology::new().threads(2);
         build(&topology, topology.iter("numbers", 0..));
         let error = error(topology);
-        assert!(
-            error.starts_with("`faulty` failed: boom (a panic at tests/src/suite/failures.rs:"),
-            "{error}"
-        );
+        let (start, rest) = error.split_once(": boom (a panic at ").expect(&error);
+        assert!(rest.starts_with("tests/src/suite/failures.rs:"), "{error}");
+        assert!(start.starts_with(&format!("`faulty` failed{tuple}")), "{error}");
     }
 }
 
@@ -118,7 +119,7 @@ fn an_error_comes_with_its_causes() {
     topology.iter("texts", ["x".to_owned()]).try_map("parse", |text| {
         text.parse::<u8>().map_err(|cause| koel::Error::new(cause).context("bad age"))
     });
-    assert_eq!(error(topology), "`parse` failed: bad age: invalid digit found in string");
+    assert_eq!(error(topology), "`parse` failed on \"x\": bad age: invalid digit found in string");
 }
 
 #[test]
@@ -133,7 +134,7 @@ fn a_failed_bolt_gets_no_more_tuples() {
             counter.increment();
             bail!("no")
         });
-    assert_eq!(error(topology), "`picky` failed: no");
+    assert_eq!(error(topology), "`picky` failed on 0: no");
     assert_eq!(calls.get(), 1);
 }
 
@@ -152,6 +153,6 @@ fn a_failure_does_not_wait_for_a_stuck_bolt() {
         bail!("no")
     });
     faulty.blocking();
-    assert_eq!(error(topology), "`faulty` failed: no");
+    assert_eq!(error(topology), "`faulty` failed on (): no");
     released.wait();
 }

@@ -55,7 +55,7 @@ fn a_failure_in_any_executor_leaves_no_file() {
         Ok(number)
     });
     checked.sink("out", Files::display(folder.path(), "txt"));
-    assert_eq!(error(topology), "`check` failed: too large");
+    assert_eq!(error(topology), "`check` failed on 199999: too large");
     assert_eq!(contents(folder.path()).0, [""; 0]);
 }
 

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use koel::{Report, Run, RunError, Topology};
 use proptest::test_runner::{Config, RngSeed};
 
-const DEADLINE: Duration = Duration::from_secs(120);
+const DEADLINE: Duration = Duration::from_secs(60);
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }

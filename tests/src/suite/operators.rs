@@ -117,7 +117,7 @@ fn a_running_count_reports_as_soon_as_the_input_pauses() {
     let topology = Topology::new().threads(2);
     let (send, receive) = std::sync::mpsc::channel();
     let counts = topology
-        .iter("words", receive)
+        .iter_once("words", receive)
         .blocking()
         .group_by(|word: &char| word)
         .running_count("count")

@@ -1,6 +1,5 @@
-//! The receiving end of all the links into one executor.
+//! The receiving end of all the links into one executor, where barriers are aligned.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +8,8 @@ use std::time::Instant;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::credit::{Meter, Window};
-use super::link::{AnyParcel, Link, Message, Refund, post};
+use super::link::{Link, Message, Refund, post};
+use crate::batch::AnyParcel;
 use crate::component::Ending;
 use crate::executor::Bell;
 
@@ -20,6 +20,8 @@ struct Origin {
     refunds: Sender<Refund>,
     waiting: Arc<AtomicBool>,
     bell: Arc<Bell>,
+    /// Whether its barrier has come, and those of some other senders have not.
+    ahead: bool,
 }
 
 /// A batch that the executor is working on.
@@ -28,17 +30,11 @@ pub(crate) struct Delivery {
     pub input: usize,
     /// How many of its tuples are done.
     pub position: usize,
-    parcel: AnyParcel,
-    tuples: usize,
+    pub parcel: Box<dyn AnyParcel>,
+    pub tuples: usize,
     link: usize,
     charge: usize,
     begun: Instant,
-}
-
-impl Delivery {
-    pub fn parcel(&self) -> &dyn Any {
-        &*self.parcel
-    }
 }
 
 pub(crate) struct Inbox {
@@ -48,6 +44,11 @@ pub(crate) struct Inbox {
     current: Option<Delivery>,
     open_links: usize,
     ending: Ending,
+    barriers: usize,
+    /// What came behind a barrier. Credit bounds it, as it is not refunded meanwhile.
+    held_back: VecDeque<(usize, Message)>,
+    /// The same once the barrier has passed. It is older than anything in the channel.
+    released: VecDeque<(usize, Message)>,
 }
 
 /// One sender that an inbox is to have.
@@ -64,7 +65,8 @@ pub(crate) struct Feeder {
 impl Inbox {
     /// An inbox for the executor that `bell` wakes, and a link to it for each of `feeders`.
     pub fn new(bell: &Arc<Bell>, feeders: Vec<Feeder>) -> (Self, Vec<Link>) {
-        let room = feeders.iter().map(|feeder| Window::new(feeder.width).max_in_flight() + 1).sum();
+        // An end and a barrier need no credit.
+        let room = feeders.iter().map(|feeder| Window::new(feeder.width).max_in_flight() + 2).sum();
         let (sender, messages) = bounded(room);
         let inputs = feeders.iter().map(|feeder| feeder.input + 1).max().unwrap_or(0);
         let meters = (0..inputs).map(|_| Meter::default()).collect();
@@ -85,20 +87,31 @@ impl Inbox {
                 queue: VecDeque::new(),
                 spares: Vec::new(),
             };
-            (
-                Origin { input: feeder.input, window, refunds: refund, waiting, bell: feeder.bell },
-                link,
-            )
+            let Feeder { input, bell, .. } = feeder;
+            (Origin { input, window, refunds: refund, waiting, bell, ahead: false }, link)
         });
         let (origins, links): (Vec<_>, Vec<_>) = ends.unzip();
-        let (open_links, ending) = (links.len(), Ending::Finished);
-        (Self { messages, origins, meters, current: None, open_links, ending }, links)
+        let inbox = Self {
+            messages,
+            origins,
+            meters,
+            current: None,
+            open_links: links.len(),
+            ending: Ending::Finished,
+            barriers: 0,
+            held_back: VecDeque::new(),
+            released: VecDeque::new(),
+        };
+        (inbox, links)
     }
 
-    /// The batch to work on, if there is one.
+    /// The batch to work on, if there is one in front of the barrier.
     pub fn current(&mut self) -> Option<&mut Delivery> {
-        while self.current.is_none() {
-            match self.messages.try_recv().ok()? {
+        while self.current.is_none() && !self.is_aligned() {
+            match self.released.pop_front().or_else(|| self.messages.try_recv().ok())? {
+                (link, message) if self.origins[link].ahead => {
+                    self.held_back.push_back((link, message))
+                }
                 (link, Message::Batch { parcel, tuples, charge }) => {
                     let input = self.origins[link].input;
                     let begun = Instant::now();
@@ -109,9 +122,25 @@ impl Inbox {
                     self.open_links -= 1;
                     self.ending = self.ending.max(ending);
                 }
+                (link, Message::Barrier) => {
+                    self.origins[link].ahead = true;
+                    self.barriers += 1;
+                }
             }
         }
         self.current.as_mut()
+    }
+
+    /// Whether the barrier has come from every sender, and all that was in front of it is done.
+    pub fn is_aligned(&self) -> bool {
+        self.barriers == self.origins.len()
+    }
+
+    /// Lets in what is behind the barrier.
+    pub fn pass_barrier(&mut self) {
+        self.barriers = 0;
+        self.origins.iter_mut().for_each(|origin| origin.ahead = false);
+        self.released = std::mem::take(&mut self.held_back);
     }
 
     /// Refunds the current batch if all its tuples are done.

@@ -1,5 +1,6 @@
 //! Fills a batch for each of a sender's links.
 
+use std::any::Any;
 use std::mem;
 
 use anyhow::anyhow;
@@ -8,6 +9,7 @@ use super::link::{Link, Message};
 use crate::batch::{Batch, Parcel};
 use crate::component::Ending;
 use crate::executor::{Pace, Pause, Site};
+use crate::tracking::Tag;
 use crate::tuple::Tuple;
 
 /// What an executor asks of its edges.
@@ -21,6 +23,8 @@ pub enum Signal {
     Seal,
     /// Seal, and then end the stream.
     End(Ending),
+    /// Seal, and then send a barrier.
+    Barrier,
 }
 
 pub(super) struct Lane<T: Tuple + ?Sized> {
@@ -46,11 +50,19 @@ impl<T: Tuple + ?Sized> Lane<T> {
     }
 
     /// Sends `batch` as it is, and leaves an empty one in its place. The lane must be empty.
-    pub fn send_whole(&mut self, batch: &mut T::Batch, charge: usize, pace: &Pace) {
+    pub fn send_whole(
+        &mut self,
+        batch: &mut T::Batch,
+        tags: &mut Vec<Tag>,
+        charge: usize,
+        pace: &Pace,
+    ) {
         mem::swap(&mut self.open.tuples, batch);
+        mem::swap(&mut self.open.tags, tags);
         self.charge = charge.max(self.open.tuples.len() * self.link.price());
         self.seal(pace);
         mem::swap(&mut self.open.tuples, batch);
+        mem::swap(&mut self.open.tags, tags);
     }
 
     fn signal(&mut self, signal: Signal, pace: &Pace) {
@@ -58,12 +70,15 @@ impl<T: Tuple + ?Sized> Lane<T> {
             Signal::Retry => self.send_queued(pace),
             Signal::Flush if self.charged == 0 || !self.link.has_credit() => {}
             Signal::Flush | Signal::Seal => self.seal(pace),
-            Signal::End(ending) => {
-                self.seal(pace);
-                self.link.queue.push_back(Message::End(ending));
-                self.send_queued(pace);
-            }
+            Signal::End(ending) => self.mark(Message::End(ending), pace),
+            Signal::Barrier => self.mark(Message::Barrier, pace),
         }
+    }
+
+    fn mark(&mut self, marker: Message, pace: &Pace) {
+        self.seal(pace);
+        self.link.queue.push_back(marker);
+        self.send_queued(pace);
     }
 
     #[inline(never)]
@@ -72,10 +87,12 @@ impl<T: Tuple + ?Sized> Lane<T> {
         if tuples == 0 {
             return;
         }
-        let spare = self.link.spares.pop().and_then(|spare| spare.downcast().ok());
+        let spare =
+            self.link.spares.pop().and_then(|spare| (spare as Box<dyn Any>).downcast().ok());
         let mut parcel: Box<Parcel<T>> = spare.unwrap_or_default();
         parcel.tuples.clear();
         parcel.hashes.clear();
+        parcel.tags.clear();
         mem::swap(&mut *parcel, &mut self.open);
         self.charged = 0;
         let charge = mem::take(&mut self.charge).max(self.link.window.least_charge());
@@ -111,6 +128,9 @@ impl<T: Tuple + ?Sized> Fan<T> {
     pub fn push_to(&mut self, executor: usize, tuple: &T) {
         let Some(lane) = self.lanes.get_mut(executor) else { return self.refuse(executor) };
         let bytes = lane.open.tuples.push(tuple);
+        if let Some(tracker) = &self.sender.pace.tracker {
+            lane.open.tags.push(tracker.tag());
+        }
         lane.settle(bytes, 0, &self.sender.pace);
     }
 

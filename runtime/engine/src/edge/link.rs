@@ -1,6 +1,5 @@
 //! The sending end of the connection between two executors.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,22 +7,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
 use super::credit::Window;
+use crate::batch::AnyParcel;
 use crate::component::Ending;
 use crate::executor::Bell;
 
-/// A `Parcel<T>` with its tuple type hidden.
-pub(super) type AnyParcel = Box<dyn Any + Send>;
-
 pub(super) enum Message {
-    Batch { parcel: AnyParcel, tuples: usize, charge: usize },
+    Batch {
+        parcel: Box<dyn AnyParcel>,
+        tuples: usize,
+        charge: usize,
+    },
     End(Ending),
+    /// It may follow the end.
+    Barrier,
 }
 
 /// Credit on its way back, with the receiver's current price and a buffer to use again.
 pub(super) struct Refund {
     pub charge: usize,
     pub price: usize,
-    pub parcel: Option<AnyParcel>,
+    pub parcel: Option<Box<dyn AnyParcel>>,
 }
 
 /// Sends on a channel that credit keeps from filling up.
@@ -49,7 +52,7 @@ pub(crate) struct Link {
     pub(super) in_flight: usize,
     /// What waits for credit.
     pub(super) queue: VecDeque<Message>,
-    pub(super) spares: Vec<AnyParcel>,
+    pub(super) spares: Vec<Box<dyn AnyParcel>>,
 }
 
 impl Link {

@@ -12,7 +12,7 @@ mod router;
 
 pub use grouping::Grouping;
 pub(crate) use grouping::{Connect, Spread, Wires};
-pub(crate) use inbox::{Feeder, Inbox};
+pub(crate) use inbox::{Delivery, Feeder, Inbox};
 pub(crate) use lane::Fan;
 pub use lane::Signal;
 pub(crate) use link::Link;

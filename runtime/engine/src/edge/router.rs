@@ -3,9 +3,11 @@
 use super::lane::{Fan, Signal};
 use crate::batch::Batch;
 use crate::executor::Pause;
+use crate::fault::{blame, caught};
 use crate::key::{KeyFn, key_group, owner};
 use crate::outlet::Callee;
 use crate::raw::{Deal, MAX_DEALT};
+use crate::tracking::Tag;
 use crate::tuple::Tuple;
 
 /// How many bytes of tuples are dealt out at once. They stay in the first-level cache.
@@ -30,8 +32,8 @@ impl Quota {
 }
 
 pub(crate) trait Router<T: Tuple + ?Sized> {
-    /// Takes all of `tuples`, which were charged `charge`.
-    fn take(&mut self, tuples: &mut T::Batch, charge: usize);
+    /// Takes all of `tuples`, which were charged `charge`, and their tags if they are tracked.
+    fn take(&mut self, tuples: &mut T::Batch, tags: &mut Vec<Tag>, charge: usize);
 
     /// How much to bring next.
     fn quota(&self) -> Quota;
@@ -89,8 +91,8 @@ impl<T: Tuple + ?Sized> Whole<T> {
 }
 
 impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
-    fn take(&mut self, tuples: &mut T::Batch, charge: usize) {
-        self.fan.lanes[self.next].send_whole(tuples, charge, &self.fan.sender.pace);
+    fn take(&mut self, tuples: &mut T::Batch, tags: &mut Vec<Tag>, charge: usize) {
+        self.fan.lanes[self.next].send_whole(tuples, tags, charge, &self.fan.sender.pace);
         self.choose(self.next + 1);
     }
 
@@ -103,7 +105,7 @@ impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
         match signal {
             Signal::Retry => false,
             Signal::Flush => !self.starved,
-            Signal::Seal | Signal::End(_) => true,
+            Signal::Seal | Signal::End(_) | Signal::Barrier => true,
         }
     }
 
@@ -138,12 +140,21 @@ impl<T: Tuple + ?Sized, X> ByKey<T, X> {
 }
 
 impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
-    fn take(&mut self, tuples: &mut T::Batch, charge: usize) {
+    fn take(&mut self, tuples: &mut T::Batch, tags: &mut Vec<Tag>, charge: usize) {
         let Self { fan, key, scratch, hashes, deal, .. } = self;
         let (count, width, seed) = (tuples.len(), fan.width(), self.seed);
-        hashes.extend((0..count).map(|index| {
-            key.encode_packed(tuples.get(index), tuples.packed(index), scratch).hash(seed)
-        }));
+        let hashed = caught(|| {
+            hashes.extend((0..count).map(|index| {
+                key.encode_packed(tuples.get(index), tuples.packed(index), scratch).hash(seed)
+            }));
+            Ok(())
+        });
+        // The buffer holds what came of many tuples, so no policy for one of them can help.
+        if let Err(error) = hashed {
+            fan.sender.fail(blame(tuples.get(hashes.len()), error));
+            hashes.clear();
+            return tuples.clear();
+        }
         if let Some(sent) = &mut self.sent {
             deal.set(hashes, |hash| less_used(hash, sent) as u8);
             hashes.clear();
@@ -152,6 +163,9 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
             deal.apply(hashes, fan.lanes.iter_mut().map(|lane| &mut lane.open.hashes));
         }
         tuples.deal(deal, fan.lanes.iter_mut().map(|lane| &mut lane.open.tuples));
+        if !tags.is_empty() {
+            deal.apply(tags, fan.lanes.iter_mut().map(|lane| &mut lane.open.tags));
+        }
 
         // A buffer is handed on as soon as it is full, so only its last tuple can be much larger.
         let (each, excess) =

@@ -12,9 +12,9 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
 use tokio::time::{Sleep, sleep_until};
 
-use super::{Blueprint, Executor, Turn};
+use super::{Blueprint, Executor, Pause, Status, Turn};
 use crate::component::Ending;
-use crate::coordinator::{Coordinator, Event};
+use crate::coordinator::{Coordinator, Event, Join};
 use crate::fault::capturing_panics;
 
 /// Asks for a turn, from any thread. Many rings make one turn.
@@ -47,9 +47,15 @@ impl Wake for Bell {
 pub(crate) enum Command {
     /// Every executor has opened.
     Start,
-    /// End the spouts' input.
-    End(Ending),
-    /// Every executor has drained, or one has failed.
+    /// Spouts may emit.
+    Flow,
+    /// End the input of the spout with this number in the plan.
+    End { spout: usize, ending: Ending },
+    /// Spouts are to send a barrier, behind any end.
+    Barrier,
+    /// What was saved at the barrier is durable.
+    Commit,
+    /// The last barrier is committed, or something has failed.
     Close(Ending),
 }
 
@@ -71,9 +77,9 @@ impl ExecutorActor {
         let bell = blueprint.bell.clone();
         let executor = capturing_panics(|| Executor::open(blueprint));
         if let Some(fault) = executor.pace.take_fault() {
-            coordinator.do_send(Event::Failed(fault));
+            coordinator.do_send(Event::Status(Status::Failed(fault)));
         }
-        coordinator.do_send(Event::Opened(context.address()));
+        coordinator.do_send(Join(context.address()));
         context.into_future(Self { executor: Some(executor), bell, coordinator })
     }
 }
@@ -100,9 +106,14 @@ impl Handler<Command> for ExecutorActor {
                 executor.start(now);
                 context.spawn(Turns { yielding: None, timer: Box::pin(sleep_until(now.into())) });
             }
-            Command::End(ending) => {
-                executor.end_spout(ending);
+            Command::Flow | Command::End { .. } | Command::Barrier => {
+                executor.steer(command);
                 self.bell.ring();
+            }
+            Command::Commit => {
+                capturing_panics(|| executor.commit());
+                let failed = executor.pace.take_fault().map(Status::Failed);
+                self.coordinator.do_send(failed.map_or(Event::Committed, Event::Status));
             }
             Command::Close(ending) => {
                 if let Some(fault) = self
@@ -110,7 +121,7 @@ impl Handler<Command> for ExecutorActor {
                     .take()
                     .and_then(|executor| capturing_panics(|| executor.close(ending)))
                 {
-                    self.coordinator.do_send(Event::Failed(fault));
+                    self.coordinator.do_send(Event::Status(Status::Failed(fault)));
                 }
                 context.stop();
             }
@@ -144,21 +155,18 @@ impl ActorFuture<ExecutorActor> for Turns {
             // With no waker in the bell, a ring during the turn costs the ringer no system call.
             actor.bell.waker.take();
             actor.bell.rung.swap(false, Ordering::AcqRel);
-            let again = match capturing_panics(|| executor.turn(Instant::now())) {
+            let turn = capturing_panics(|| executor.turn(Instant::now()));
+            while let Some(status) = executor.status() {
+                actor.coordinator.do_send(Event::Status(status));
+            }
+            let again = match turn {
+                _ if executor.pace.is_paused_for(Pause::Failed) => return Poll::Ready(()),
                 Turn::Again => true,
                 Turn::At(time) => {
                     self.timer.as_mut().reset(time.into());
                     self.timer.poll_unpin(task).is_ready()
                 }
                 Turn::Idle => false,
-                Turn::Drained(ending) => {
-                    actor.coordinator.do_send(Event::Drained(ending));
-                    return Poll::Ready(());
-                }
-                Turn::Failed(fault) => {
-                    actor.coordinator.do_send(Event::Failed(fault));
-                    return Poll::Ready(());
-                }
             };
             if !again {
                 actor.bell.waker.register(task.waker());

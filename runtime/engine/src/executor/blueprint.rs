@@ -6,69 +6,100 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
+use crossbeam_channel::Receiver;
+
 use super::actor::Bell;
 use super::pace::{Pace, Site};
+use super::saving::check_soundness;
 use super::step::Step;
 use crate::context::Context;
 use crate::edge::{Inbox, Link, Wires};
-use crate::output::Ports;
-use crate::plan::Plan;
+use crate::plan::{Component, Plan, Port};
+use crate::policy::{ErrorPolicy, Remedy};
+use crate::ports::Ports;
+use crate::run::Restored;
+use crate::settings::{Guarantee, Settings};
+use crate::tracking::{Note, Post, Roots};
 
 pub(crate) struct Blueprint {
     pub plan: Arc<Plan>,
+    pub settings: Arc<Settings>,
+    pub restored: Arc<Restored>,
     /// The fused components, each after the one that feeds it.
     pub components: Vec<usize>,
     pub index: usize,
     pub parallelism: usize,
-    pub seed: u64,
     pub bell: Arc<Bell>,
     /// A spout has none.
     pub inbox: Option<Inbox>,
     /// The links of each edge that leaves the executor, by the edge's number in the plan.
     pub links: HashMap<usize, Vec<Link>>,
+    /// Under tracking, the way to all ledgers, and a spout's own with its number.
+    pub post: Option<Arc<Post>>,
+    pub ledger: Option<(usize, Receiver<Note>)>,
 }
 
 impl Blueprint {
     /// Makes each component and connects it. If one fails, `pace` has the fault.
-    pub(super) fn build_steps(&mut self, pace: &Rc<Pace>) -> Vec<Step> {
+    pub(super) fn build_steps(&mut self, pace: &Rc<Pace>) -> (Vec<Step>, Option<Roots>) {
         let plan = self.plan.clone();
-        let mut steps = Vec::new();
+        let (mut steps, mut roots) = (Vec::new(), None);
         // Backwards, so that the joint of each fused bolt is there for the step that feeds it.
         let mut joints = HashMap::new();
         for id in self.components.clone().into_iter().rev() {
             let component = &plan.components[id];
-            let site = Site {
-                component: component.name.clone(),
-                executor: self.index,
-                pace: pace.clone(),
-            };
-            let mut context = self.context(id);
+            let site = Site::new(component, self.index, pace);
             let built = site.guard(|| {
-                let ports = Ports::new(self.targets(id, &site, &mut joints), pace.clone());
-                (component.build)(&mut context, ports, site.clone())
+                let targets = self.targets(id, &site, &mut joints);
+                let own_roots = self.ledger.take_if(|_| component.is_spout).map(|ledger| {
+                    let replayed = plan.metrics.replayed.clone();
+                    Roots::new(ledger, site.clone(), &self.settings, component.retries, replayed)
+                });
+                let mut ports = Ports::new(targets, pace.clone(), component.is_spout, own_roots);
+                let mut context = self.context(component, &site, &mut ports);
+                let built = (component.build)(&mut context, &mut ports)?;
+                check_soundness(&mut *built.stage.borrow_mut(), &context, component.is_spout)?;
+                roots = ports.roots;
+                Ok((built, context))
             });
-            let Some(built) = built else { break };
+            let Some((built, context)) = built else { break };
             joints.extend(built.joint.map(|joint| (id, joint)));
             let mut tallies = Vec::new();
             tallies
                 .extend((!component.helper).then(|| plan.metrics.emitted.counter(&component.name)));
             tallies.extend(component.is_spout.then(|| plan.metrics.spouted.clone()));
-            steps.push(Step::new(built.stage, site, context, tallies));
+            steps.push(Step::new(built.stage, context, tallies));
         }
         steps.reverse();
-        steps
+        (steps, roots)
     }
 
-    fn context(&self, component: usize) -> Context {
+    fn context(&self, component: &Component, site: &Site, ports: &mut Ports) -> Context {
+        let remedy = match self.settings.guarantee {
+            _ if component.dead_letters => {
+                Remedy::DeadLetter(component.retries, ports.output(Port::DEAD_LETTERS).into())
+            }
+            // A helper works on many tuples at once, so it cannot give up just one.
+            _ if component.helper => Remedy::RollBack,
+            Guarantee::ExactlyOnce => Remedy::RollBack,
+            Guarantee::AtLeastOnce => Remedy::Replay,
+            Guarantee::AtMostOnce => Remedy::Drop,
+        };
         Context {
-            name: self.plan.components[component].name.clone(),
+            name: component.name.clone(),
             index: self.index,
             parallelism: self.parallelism,
-            seed: self.seed,
+            seed: self.restored.index.seed,
             waker: Waker::from(self.bell.clone()),
             metrics: self.plan.metrics.clone(),
-            shared: self.plan.components[component].shared.clone(),
+            shared: component.shared.clone(),
+            lasting: component.lasting.clone(),
             tick: None,
+            settings: self.settings.clone(),
+            resumes: !component.helper
+                && self.restored.executor_state.contains_key(component.name()),
+            time_to_live: component.time_to_live,
+            policy: ErrorPolicy::new(remedy, site.clone(), self.plan.metrics.clone()),
         }
     }
 
@@ -85,11 +116,10 @@ impl Blueprint {
             .iter()
             .enumerate()
             .filter(|(_, edge)| edge.from.component.0 == component);
+        let seed = self.restored.index.seed;
         let targets = edges.map(|(number, edge)| {
             let target = match self.links.remove(&number) {
-                Some(links) => {
-                    (edge.connect)(Wires { links, seed: self.seed, sender: site.clone() })
-                }
+                Some(links) => (edge.connect)(Wires { links, seed, sender: site.clone() }),
                 None => joints.remove(&edge.to).expect("an edge without links is fused"),
             };
             (edge.from.output, target)

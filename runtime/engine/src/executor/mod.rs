@@ -4,10 +4,14 @@
 
 mod actor;
 mod blueprint;
+mod delivery;
 mod joint;
 mod pace;
+mod saving;
+mod source;
 mod stage;
 mod step;
+mod sweep;
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -15,70 +19,100 @@ use std::time::{Duration, Instant};
 pub(crate) use actor::{Bell, Command, ExecutorActor};
 pub(crate) use blueprint::Blueprint;
 pub(crate) use pace::{Pace, Pause, Site};
+pub(crate) use saving::Savings;
 pub(crate) use stage::{BoltStage, Built, SpoutStage, Stage};
 
+use self::source::{Edges, Source, Tap};
 use self::stage::Hook;
 use self::step::{Step, Work};
-use crate::component::{Ending, Next};
-use crate::edge::Inbox;
+use self::sweep::Phase;
+use crate::component::Ending;
 use crate::edge::Signal;
 use crate::fault::Fault;
-use crate::plan::Deliver;
+use crate::tracking::{Roots, Tracker};
 
 /// The longest that a busy executor keeps a partly filled batch.
 const LINGER: Duration = Duration::from_millis(10);
 
 /// When the executor wants its next turn, besides whenever its bell rings.
+#[derive(Clone, Copy)]
 enum Turn {
     Again,
     At(Instant),
     Idle,
-    /// Never: its input has ended and all its tuples have left.
-    Drained(Ending),
-    /// Never: a step failed.
+}
+
+impl Turn {
+    fn or_by(self, time: Instant) -> Self {
+        match self {
+            Self::Again => self,
+            Self::At(own) => Self::At(own.min(time)),
+            Self::Idle => Self::At(time),
+        }
+    }
+}
+
+/// What an executor has to tell the coordinator after a turn.
+pub(crate) enum Status {
+    /// This spout has run out, in this executor.
+    Exhausted(usize),
+    /// It has passed the barrier, having ended like this if it has.
+    Saved { savings: Savings, ending: Option<Ending> },
+    /// It takes no more turns.
     Failed(Fault),
-}
-
-enum Source {
-    Spout { blocking: bool, not_before: Option<Instant> },
-    Edges { inbox: Inbox, inputs: Vec<Deliver> },
-}
-
-/// How far the executor is with ending. Its steps end one by one, in order.
-struct WindDown {
-    ending: Ending,
-    step: usize,
-    hooks_called: bool,
 }
 
 struct Executor {
     steps: Vec<Step>,
+    /// The first step's number in the plan.
+    head: usize,
     source: Source,
     pace: Rc<Pace>,
     flushed: Instant,
     /// Whether any tuple has come in or been emitted since the `idle` hooks were last called.
     fed: bool,
-    wind_down: Option<WindDown>,
+    phase: Phase,
+    told_to_end: Option<Ending>,
+    told_of_exhaustion: bool,
+    /// Whether barriers save state.
+    storing: bool,
+    /// Whether its `finish` hooks ran before the checkpoint that it resumed from.
+    finished_before: bool,
+    unreported: Option<Status>,
 }
 
 impl Executor {
-    /// Builds and opens the components. If one fails, the first turn reports it.
+    /// Builds, opens and restores the components. If one fails, `pace` has the fault.
     fn open(mut blueprint: Blueprint) -> Self {
-        let pace = Rc::new(Pace::new());
-        let mut steps = blueprint.build_steps(&pace);
-        steps.iter_mut().for_each(Step::open);
-        let head = blueprint.components[0];
-        let source = match blueprint.inbox {
-            Some(inbox) => Source::Edges {
-                inbox,
-                inputs: blueprint.plan.inputs(head).map(|edge| edge.deliver.clone()).collect(),
-            },
-            None => Source::Spout {
-                blocking: blueprint.plan.components[head].blocking,
-                not_before: None,
-            },
+        let tracker = blueprint.post.clone().map(|post| Rc::new(Tracker::new(post)));
+        let pace = Rc::new(Pace::new(tracker));
+        let (mut steps, roots) = blueprint.build_steps(&pace);
+        let Blueprint { plan, components, restored, inbox, .. } = blueprint;
+        for (step, &id) in steps.iter_mut().zip(&components) {
+            step.open((!plan.components[id].helper).then_some(&restored));
+        }
+        let head = components[0];
+        let source = match inbox {
+            Some(inbox) => {
+                let inputs = plan.inputs(head).map(|edge| edge.deliver.clone());
+                Source::Edges(Edges::new(inbox, inputs.collect()))
+            }
+            None => Source::Spout(Tap::new(plan.components[head].blocking, roots)),
         };
-        Self { steps, source, pace, flushed: Instant::now(), fed: false, wind_down: None }
+        Self {
+            steps,
+            head,
+            source,
+            pace,
+            flushed: Instant::now(),
+            fed: false,
+            phase: Phase::Running,
+            told_to_end: None,
+            told_of_exhaustion: false,
+            storing: restored.storing,
+            finished_before: restored.finished[head],
+            unreported: None,
+        }
     }
 
     /// Starts the clocks of the ticks.
@@ -86,33 +120,47 @@ impl Executor {
         self.steps.iter_mut().for_each(|step| _ = step.tick(now));
     }
 
-    /// Takes no more tuples from the spout. A bolt ends when its senders have.
-    fn end_spout(&mut self, ending: Ending) {
-        if matches!(self.source, Source::Spout { .. }) {
-            self.end_input(ending);
+    /// Follows a command that is meant for spouts. A bolt gets ends and barriers from its senders.
+    fn steer(&mut self, command: Command) {
+        let Source::Spout(tap) = &mut self.source else { return };
+        match command {
+            Command::Flow => tap.flowing = true,
+            Command::Barrier => tap.barrier = true,
+            Command::End { spout, ending } if spout == self.head => {
+                self.told_to_end.get_or_insert(ending);
+            }
+            _ => {}
         }
     }
 
-    fn end_input(&mut self, ending: Ending) {
-        self.wind_down.get_or_insert(WindDown { ending, step: 0, hooks_called: false });
+    fn turn(&mut self, now: Instant) -> Turn {
+        match self.pace.tracker.clone() {
+            Some(tracker) => tracker.on_duty(|| self.work(now)),
+            None => self.work(now),
+        }
     }
 
-    fn turn(&mut self, now: Instant) -> Turn {
+    fn work(&mut self, now: Instant) -> Turn {
         self.pace.begin_turn(now);
         self.signal(Signal::Retry);
         let had_credit = !self.pace.is_paused_for(Pause::Credit);
+        let may_replay = self.swept() == 0;
+        if let Source::Spout(tap) = &mut self.source {
+            tap.settle(&self.steps[0], now, may_replay);
+            self.pace.lift(Pause::Pending);
+        }
         let tickable = self.resume();
         let mut ticked = false;
         if had_credit {
             self.steps[tickable..].iter_mut().for_each(|step| ticked |= step.tick(now));
+            self.pace.lift(Pause::Pending);
         }
-        let free = !self.pace.is_paused() && self.wind_down.is_none();
-        let wanted = if free { self.take_input(now) } else { Turn::Idle };
+        let wanted = self.take_input(now);
         if self.fed || ticked {
             self.resume();
         }
         // Before any flush, which could use up the credit and let the next tick in first, for ever.
-        let drained = self.wind_down();
+        let swept = self.advance();
         self.publish_counts();
         if self.fed && !self.pace.is_paused() {
             self.idle();
@@ -122,23 +170,31 @@ impl Executor {
             self.flushed = now;
             self.signal(Signal::Flush);
         }
-        if let Some(fault) = self.pace.take_fault() {
-            return Turn::Failed(fault);
-        }
         if self.pace.is_paused_for(Pause::Credit) {
             // One slow receiver must not hold up the partly filled batches of the others.
             return if self.flushed < now { Turn::At(self.flushed + LINGER) } else { Turn::Idle };
         }
-        if let Some(ending) = drained {
-            return Turn::Drained(ending);
+        if self.is_busy() || ticked || swept {
+            return Turn::Again;
         }
         let ticks = self.steps[tickable..].iter().filter_map(Step::next_tick);
-        match wanted {
-            _ if self.is_busy() || ticked => Turn::Again,
-            Turn::At(time) => Turn::At(ticks.fold(time, Instant::min)),
-            Turn::Idle => ticks.min().map_or(Turn::Idle, Turn::At),
-            wanted => wanted,
+        let replays = self.source.roots().and_then(|roots| roots.next_time(now));
+        ticks.chain(replays).fold(wanted, Turn::or_by)
+    }
+
+    /// The next thing that the coordinator should hear.
+    fn status(&mut self) -> Option<Status> {
+        if let Some(fault) = self.pace.take_fault() {
+            self.unreported = None;
+            return Some(Status::Failed(fault));
         }
+        if matches!(&self.source, Source::Spout(tap) if tap.is_exhausted())
+            && !std::mem::replace(&mut self.told_of_exhaustion, true)
+        {
+            return Some(Status::Exhausted(self.head));
+        }
+        // A position may be stored only when nothing before it can need a replay.
+        self.unreported.take_if(|_| self.source.roots().is_none_or(Roots::is_past_barrier))
     }
 
     /// Whether it has work that only time or credit keeps it from.
@@ -152,11 +208,8 @@ impl Executor {
 
     /// Tells each step that its input has paused, after passing it all that came before.
     fn idle(&mut self) {
-        let ending = self
-            .wind_down
-            .as_ref()
-            .map_or(0, |wind_down| wind_down.step + usize::from(wind_down.hooks_called));
-        for step in &self.steps[ending..] {
+        let flushed = matches!(self.phase, Phase::Sweeping { flushed: true, .. });
+        for step in &self.steps[self.swept() + usize::from(flushed)..] {
             step.call(Hook::Idle);
             step.signal(Signal::Flush);
         }
@@ -173,10 +226,10 @@ impl Executor {
     /// Carries on unfinished work, downstream first, so that older tuples leave before newer ones
     /// are made. Returns the first step after which nothing is held up, and which may thus tick.
     fn resume(&self) -> usize {
-        let ended = self.wind_down.as_ref().map_or(0, |wind_down| wind_down.step);
-        let mut tickable = ended;
-        for (at, step) in self.steps.iter().enumerate().skip(ended).rev() {
-            if step.resume() == Work::Backlog {
+        let sweeping = matches!(self.phase, Phase::Sweeping { .. });
+        let mut tickable = self.swept() + usize::from(sweeping);
+        for at in (self.swept()..self.steps.len()).rev() {
+            if self.resume_step(at) == Work::Backlog {
                 tickable = tickable.max(at + 1);
             } else if self.pace.is_paused_for(Pause::Held) {
                 tickable = tickable.max(at);
@@ -185,76 +238,36 @@ impl Executor {
         tickable
     }
 
-    /// Works on input until the executor pauses or the input does.
-    fn take_input(&mut self, now: Instant) -> Turn {
-        let (head, pace) = (&self.steps[0], &*self.pace);
-        let mut wanted = Turn::Idle;
-        let mut ending = None;
-        match &mut self.source {
-            Source::Spout { not_before: Some(time), .. } if *time > now => return Turn::At(*time),
-            Source::Spout { blocking, not_before } => {
-                match head.with(|spout| spout.pull(pace, *blocking)).unwrap_or(Next::Idle) {
-                    // The next call of a blocking spout may not return for long.
-                    Next::More if !*blocking => {}
-                    Next::More | Next::Wait(Duration::ZERO) => wanted = Turn::Again,
-                    Next::Wait(wait) => {
-                        let time = Instant::now() + wait.min(Duration::from_secs(u32::MAX.into()));
-                        *not_before = Some(time);
-                        wanted = Turn::At(time);
-                    }
-                    Next::Idle => {}
-                    Next::Done => ending = Some(Ending::Finished),
-                }
-                if *blocking {
-                    head.signal(Signal::Seal);
-                }
-            }
-            Source::Edges { inbox, inputs } => {
-                while let Some(batch) = inbox.current() {
-                    self.fed = true;
-                    let deliver = &inputs[batch.input];
-                    let reached =
-                        head.with(|bolt| deliver(bolt, batch.parcel(), batch.position, pace));
-                    batch.position = reached.unwrap_or(batch.position);
-                    inbox.refund_if_done();
-                    pace.check_clock();
-                    if pace.is_paused() {
-                        break;
-                    }
-                }
-                ending = inbox.ending();
-            }
+    /// The bound on pending messages holds up the spout alone, as the other steps complete them.
+    fn resume_step(&self, at: usize) -> Work {
+        if at == 0 && self.source.roots().is_some_and(Roots::is_full) {
+            self.pace.pause(Pause::Pending);
         }
-        if let Some(ending) = ending {
-            self.end_input(ending);
-        }
-        wanted
+        let work = self.steps[at].resume();
+        self.pace.lift(Pause::Pending);
+        work
     }
 
-    /// Ends as many steps as can be ended now. Returns the ending once they all have.
-    fn wind_down(&mut self) -> Option<Ending> {
-        let progress = self.wind_down.as_mut()?;
-        while let Some(step) = self.steps.get_mut(progress.step) {
-            step.stop_ticks();
-            if step.resume() != Work::Done || self.pace.is_paused() {
-                return None;
-            }
-            if progress.hooks_called {
-                step.signal(Signal::End(progress.ending));
-                progress.step += 1;
-            } else {
-                step.call(Hook::Idle);
-                if progress.ending == Ending::Finished {
-                    step.call(Hook::Finish);
-                }
-            }
-            progress.hooks_called = !progress.hooks_called;
+    /// Works on input until the executor pauses or the input does.
+    fn take_input(&mut self, now: Instant) -> Turn {
+        if self.pace.is_paused() || matches!(self.phase, Phase::Sweeping { .. }) {
+            return Turn::Idle;
         }
-        Some(progress.ending)
+        match &mut self.source {
+            Source::Spout(_) if self.told_to_end.is_some() => Turn::Idle,
+            Source::Spout(tap) => tap.pull(&self.steps[0], &self.pace, now),
+            Source::Edges(edges) => edges.pull(&mut self.steps[0], &self.pace, now, &mut self.fed),
+        }
+    }
+
+    fn commit(&mut self) {
+        self.steps.iter_mut().for_each(Step::commit);
     }
 
     fn close(self, ending: Ending) -> Option<Fault> {
+        // A tracked spout's roots hold the steps that it feeds.
+        drop(self.source);
         self.steps.into_iter().for_each(|step| step.close(ending));
-        self.pace.take_fault()
+        self.pace.take_fault().map(|fault| fault.after(1))
     }
 }

@@ -1,14 +1,15 @@
 //! What the steps of one executor share during a turn: whether to pause, and whether one failed.
 
 use std::cell::{Cell, RefCell};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::fault::{Fault, Panic};
+use crate::fault::{Fault, caught};
+use crate::plan::Component;
+use crate::tracking::Tracker;
 
 /// How long an executor works before the others on its thread get their turn.
 const TURN: Duration = Duration::from_micros(250);
@@ -45,6 +46,8 @@ pub(crate) enum Pause {
     Held = 4,
     /// A step has failed. This one lasts.
     Failed = 8,
+    /// The spout has all the pending messages that it may. It is lifted for the other steps.
+    Pending = 16,
 }
 
 pub(crate) struct Pace {
@@ -55,11 +58,14 @@ pub(crate) struct Pace {
     countdown: Cell<u32>,
     looked: Cell<Instant>,
     fault: RefCell<Option<Fault>>,
+    /// There is one if tuples are tracked.
+    pub tracker: Option<Rc<Tracker>>,
 }
 
 impl Pace {
-    pub fn new() -> Self {
+    pub fn new(tracker: Option<Rc<Tracker>>) -> Self {
         Self {
+            tracker,
             reasons: Cell::new(0),
             deadline: Cell::new(Instant::now()),
             stride: Cell::new(Stride::ONE),
@@ -90,6 +96,10 @@ impl Pace {
         self.reasons.set(self.reasons.get() | reason as u8);
     }
 
+    pub fn lift(&self, reason: Pause) {
+        self.reasons.set(self.reasons.get() & !(reason as u8));
+    }
+
     /// Notes one small piece of work. A look at the clock costs as much as a cheap one, so the
     /// looks are spaced by how long the pieces take.
     #[inline(always)]
@@ -116,6 +126,12 @@ impl Pace {
         now
     }
 
+    /// Fails the executor. Its first fault is the one reported.
+    pub fn fail(&self, fault: Fault) {
+        self.pause(Pause::Failed);
+        self.fault.borrow_mut().get_or_insert(fault);
+    }
+
     pub fn take_fault(&self) -> Option<Fault> {
         self.fault.take()
     }
@@ -127,9 +143,18 @@ pub(crate) struct Site {
     pub component: Arc<str>,
     pub executor: usize,
     pub pace: Rc<Pace>,
+    /// Its number with the tracker.
+    pub step: usize,
 }
 
 impl Site {
+    pub fn new(component: &Component, executor: usize, pace: &Rc<Pace>) -> Self {
+        let (name, retries) = (component.name.clone(), component.retries);
+        let step =
+            pace.tracker.as_ref().map(|tracker| tracker.enrol(name.clone(), executor, retries));
+        Self { component: name, executor, pace: pace.clone(), step: step.unwrap_or(0) }
+    }
+
     /// Runs user code, unless the executor has failed.
     #[inline(always)]
     pub fn guard<R>(&self, code: impl FnOnce() -> Result<R>) -> Option<R> {
@@ -139,18 +164,16 @@ impl Site {
     /// Runs user code. An error or a panic fails the executor.
     #[inline(always)]
     pub fn catch<R>(&self, code: impl FnOnce() -> Result<R>) -> Option<R> {
-        // After a panic the component's only further call is `close`, which is told of the failure.
-        let outcome = catch_unwind(AssertUnwindSafe(code))
-            .unwrap_or_else(|payload| Err(Panic::caught(payload)));
-        outcome.map_err(|cause| self.fail(cause)).ok()
+        caught(code).map_err(|cause| self.fail(cause)).ok()
     }
 
-    /// Fails the executor. Its first fault is the one reported.
     #[cold]
     #[inline(never)]
     pub fn fail(&self, cause: anyhow::Error) {
-        self.pace.pause(Pause::Failed);
-        let fault = Fault { component: self.component.to_string(), executor: self.executor, cause };
-        self.pace.fault.borrow_mut().get_or_insert(fault);
+        self.pace.fail(self.fault(cause));
+    }
+
+    pub fn fault(&self, cause: anyhow::Error) -> Fault {
+        Fault::new(&self.component, self.executor, cause)
     }
 }

@@ -7,18 +7,24 @@ use std::task::Poll;
 
 use anyhow::Result;
 
-use super::joint::Joint;
-use super::pace::{Pace, Site};
+use super::joint::joint;
+use super::pace::Pace;
+use crate::checkpoint::ExecutorState;
 use crate::component::{Bolt, Ending, Next, Spout};
 use crate::context::Context;
 use crate::outlet::Target;
 use crate::output::{AnyOutput, Outputs};
+use crate::policy::ErrorPolicy;
+use crate::state::AnyKeyed;
 
 /// A hook with no result.
 pub(crate) enum Hook<'a> {
     Open(&'a mut Context),
     Tick,
     Idle,
+    Flush,
+    Ack(u64),
+    Fail(u64),
     Finish,
     Close(Ending),
 }
@@ -28,6 +34,12 @@ pub(crate) trait Stage: Any {
     fn call(&mut self, hook: Hook<'_>) -> Result<()>;
 
     fn outputs(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput));
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState>;
+
+    fn keyed_state(&mut self) -> Option<&mut dyn AnyKeyed> {
+        None
+    }
 
     /// Carries on a bolt's unfinished work.
     fn poll(&mut self) -> Result<Poll<()>> {
@@ -62,7 +74,9 @@ impl<S: Spout> Stage for SpoutStage<S> {
         match hook {
             Hook::Open(context) => self.spout.open(context),
             Hook::Tick => self.spout.tick(&mut self.outputs),
-            Hook::Idle => Ok(()),
+            Hook::Idle | Hook::Flush => Ok(()),
+            Hook::Ack(id) => self.spout.ack(id),
+            Hook::Fail(id) => self.spout.fail(id, &mut self.outputs),
             Hook::Finish => self.spout.finish(&mut self.outputs),
             Hook::Close(ending) => self.spout.close(ending),
         }
@@ -70,6 +84,17 @@ impl<S: Spout> Stage for SpoutStage<S> {
 
     fn outputs(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
         self.outputs.visit(visit);
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        self.spout.state()
+    }
+
+    /// Acks the messages that nothing tracks.
+    fn poll(&mut self) -> Result<Poll<()>> {
+        let mut ids = Vec::new();
+        self.outputs.visit(&mut |output| output.take_untracked(&mut ids));
+        ids.into_iter().try_for_each(|id| self.spout.ack(id)).map(Poll::Ready)
     }
 
     fn pull(&mut self, pace: &Pace, once: bool) -> Result<Next> {
@@ -89,9 +114,9 @@ pub(crate) struct BoltStage<B: Bolt> {
 }
 
 impl<B: Bolt> BoltStage<B> {
-    pub fn build(bolt: B, outputs: B::Outputs, site: Site) -> Built {
+    pub fn build(bolt: B, outputs: B::Outputs, policy: ErrorPolicy) -> Built {
         let stage = Rc::new(RefCell::new(Self { bolt, outputs }));
-        let joint = Target::Call(Box::new(Joint::new(stage.clone(), site)));
+        let joint = Target::Call(joint(stage.clone(), policy));
         Built { stage, joint: Some(Box::new(joint)) }
     }
 }
@@ -102,6 +127,8 @@ impl<B: Bolt> Stage for BoltStage<B> {
             Hook::Open(context) => self.bolt.open(context),
             Hook::Tick => self.bolt.tick(&mut self.outputs),
             Hook::Idle => self.bolt.idle(&mut self.outputs),
+            Hook::Flush => self.bolt.flush(&mut self.outputs),
+            Hook::Ack(_) | Hook::Fail(_) => unreachable!("only a spout has messages"),
             Hook::Finish => self.bolt.finish(&mut self.outputs),
             Hook::Close(ending) => self.bolt.close(ending),
         }
@@ -109,6 +136,14 @@ impl<B: Bolt> Stage for BoltStage<B> {
 
     fn outputs(&mut self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
         self.outputs.visit(visit);
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        self.bolt.state()
+    }
+
+    fn keyed_state(&mut self) -> Option<&mut dyn AnyKeyed> {
+        self.bolt.keyed_state()
     }
 
     fn poll(&mut self) -> Result<Poll<()>> {

@@ -8,11 +8,14 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::pace::Site;
+use super::saving::{self, Saver, Savings};
 use super::stage::{Hook, Stage};
 use crate::component::Ending;
 use crate::context::Context;
 use crate::edge::Signal;
 use crate::metrics::Counter;
+use crate::output::AnyOutput;
+use crate::run::Restored;
 
 /// What a step still has to do.
 #[derive(PartialEq)]
@@ -28,6 +31,7 @@ pub(super) struct Step {
     stage: Rc<RefCell<dyn Stage>>,
     site: Site,
     context: Context,
+    saver: Saver,
     /// What the number of emitted tuples is added to.
     tallies: Vec<Counter>,
     published: u64,
@@ -38,16 +42,12 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub fn new(
-        stage: Rc<RefCell<dyn Stage>>,
-        site: Site,
-        context: Context,
-        tallies: Vec<Counter>,
-    ) -> Self {
+    pub fn new(stage: Rc<RefCell<dyn Stage>>, context: Context, tallies: Vec<Counter>) -> Self {
         Self {
             stage,
-            site,
+            site: context.policy.site().clone(),
             context,
+            saver: Saver::default(),
             tallies,
             published: 0,
             opened: false,
@@ -58,18 +58,45 @@ impl Step {
 
     /// Runs `code` on the stage, unless the executor has failed.
     pub fn with<R>(&self, code: impl FnOnce(&mut dyn Stage) -> Result<R>) -> Option<R> {
-        self.site.guard(|| code(&mut *self.stage.borrow_mut()))
+        enter(&self.site, &self.stage, code)
+    }
+
+    pub fn with_context<R>(
+        &mut self,
+        code: impl FnOnce(&mut dyn Stage, &mut Context) -> Result<R>,
+    ) -> Option<R> {
+        enter(&self.site, &self.stage, |stage| code(stage, &mut self.context))
     }
 
     pub fn call(&self, hook: Hook<'_>) {
         self.with(|stage| stage.call(hook));
     }
 
-    pub fn open(&mut self) {
-        self.opened = self
-            .site
-            .guard(|| self.stage.borrow_mut().call(Hook::Open(&mut self.context)))
-            .is_some();
+    /// Opens the stage, and gives it its state. A helper has none.
+    pub fn open(&mut self, restored: Option<&Restored>) {
+        self.opened = self.with_context(|stage, context| stage.call(Hook::Open(context))).is_some();
+        let restored = restored.and_then(|restored| {
+            self.with_context(|stage, context| Ok(saving::restore(stage, context, restored)))
+        });
+        if let Some(Err(fault)) = restored {
+            self.site.pace.fail(fault);
+        }
+    }
+
+    pub fn save(&mut self, storing: bool, savings: &mut Savings) {
+        enter(&self.site, &self.stage, |stage| {
+            self.saver.save(stage, &self.context, storing, savings)
+        });
+    }
+
+    pub fn commit(&mut self) {
+        enter(&self.site, &self.stage, |stage| self.saver.commit(stage));
+    }
+
+    /// Visits the stage's outputs and that of its dead letters.
+    fn outputs(&self, stage: &mut dyn Stage, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {
+        stage.outputs(visit);
+        self.context.policy.visit_output(visit);
     }
 
     /// Calls `tick` if it is due, and says whether it was.
@@ -101,7 +128,7 @@ impl Step {
     pub fn signal(&self, signal: Signal) {
         // Reusing a buffer drops the user's old tuples.
         self.with(|stage| {
-            stage.outputs(&mut |output| output.signal(signal));
+            self.outputs(stage, &mut |output| output.signal(signal));
             Ok(())
         });
     }
@@ -109,9 +136,15 @@ impl Step {
     /// Carries on paused iterators and unfinished work.
     pub fn resume(&self) -> Work {
         let work = self.with(|stage| {
-            let mut emptied = true;
-            stage.outputs(&mut |output| emptied &= output.resume());
-            Ok(match stage.poll()? {
+            let mut resumed = Ok(());
+            self.outputs(stage, &mut |output| {
+                if resumed.is_ok() {
+                    resumed = output.resume();
+                }
+            });
+            let (polled, mut emptied) = (resumed.and_then(|()| stage.poll())?, true);
+            self.outputs(stage, &mut |output| emptied &= !output.has_backlog());
+            Ok(match polled {
                 _ if !emptied => Work::Backlog,
                 Poll::Pending => Work::Pending,
                 Poll::Ready(()) => Work::Done,
@@ -137,8 +170,17 @@ impl Step {
             self.site.catch(|| self.stage.borrow_mut().call(Hook::Close(ending)));
         }
         self.site.catch(|| {
-            drop(self.stage);
+            drop((self.stage, self.context));
             Ok(())
         });
     }
+}
+
+fn enter<R>(
+    site: &Site,
+    stage: &RefCell<dyn Stage>,
+    code: impl FnOnce(&mut dyn Stage) -> Result<R>,
+) -> Option<R> {
+    site.pace.tracker.as_ref().inspect(|tracker| _ = tracker.run_step(site.step));
+    site.guard(|| code(&mut *stage.borrow_mut()))
 }

@@ -7,6 +7,7 @@ mod scalar;
 mod short;
 
 use std::hash::Hash;
+use std::ops::Range;
 use std::ptr;
 
 use anyhow::{Context, Result};
@@ -179,6 +180,13 @@ pub(crate) enum OwnedKey {
 }
 
 impl OwnedKey {
+    pub fn new(key: EncodedKey<'_>) -> Self {
+        match key {
+            EncodedKey::Short(short) => Self::Short(short),
+            EncodedKey::Long(bytes) => Self::Long(bytes.into()),
+        }
+    }
+
     #[inline(always)]
     pub fn encoded(&self) -> EncodedKey<'_> {
         match self {
@@ -199,6 +207,11 @@ pub(crate) fn key_group(hash: u32) -> usize {
 pub(crate) fn owner(group: usize, executors: usize) -> u8 {
     // In 16 bits, so that a loop of these is vectorised.
     ((group as u16 * executors as u16) >> KEY_GROUPS.ilog2()) as u8
+}
+
+/// The key groups that executor `index` owns.
+pub(crate) fn groups_of(index: usize, executors: usize) -> Range<usize> {
+    (index * KEY_GROUPS).div_ceil(executors)..((index + 1) * KEY_GROUPS).div_ceil(executors)
 }
 
 #[cfg(test)]
@@ -270,6 +283,11 @@ mod tests {
             (0..KEY_GROUPS).for_each(|group| groups[usize::from(owner(group, executors))] += 1);
             let share = KEY_GROUPS / executors;
             assert!(groups.iter().all(|&count| count == share || count == share + 1));
+            for index in 0..executors {
+                let owned =
+                    (0..KEY_GROUPS).filter(|&group| usize::from(owner(group, executors)) == index);
+                assert!(owned.eq(groups_of(index, executors)));
+            }
         }
     }
 }

@@ -1,5 +1,9 @@
 //! Starts a plan on threads of its own, and hands back the means to watch and end it.
 
+mod control;
+mod restarts;
+mod restored;
+mod supervisor;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -7,18 +11,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use actix::dev::channel;
-use actix::{Addr, Arbiter, Context, System};
+pub use control::Control;
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
+pub(crate) use restored::Restored;
 
-use self::wiring::{Placed, wire};
+use self::supervisor::Supervisor;
 use crate::component::Ending;
-use crate::coordinator::{Coordinator, Event};
-use crate::executor::ExecutorActor;
 use crate::fault::Fault;
 use crate::layout::{PlanError, lay_out};
 use crate::metrics::Metrics;
 use crate::plan::Plan;
+use crate::settings::Settings;
 
 /// Why a run did not end well.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +33,14 @@ pub enum RunError {
     /// A spout or bolt returned an error or panicked.
     #[error(transparent)]
     Failed(Fault),
+    /// The store is in use, damaged or out of reach. Its last checkpoint is untouched.
+    #[error("{0:#}")]
+    Store(anyhow::Error),
+    /// The checkpoint holds state under a name that no component has.
+    #[error(
+        "the checkpoint holds state of `{0}`, but no component has that name (give the name back, or `--drop-state {0}` discards that state)"
+    )]
+    Orphan(String),
     /// [`Control::abort`] was called, or the [`Run`] was dropped.
     #[error("the run was aborted")]
     Aborted,
@@ -53,27 +64,16 @@ pub struct Report {
     pub counters: BTreeMap<String, u64>,
     /// How many tuples each component emitted, by name.
     pub emitted: BTreeMap<String, u64>,
-}
-
-/// Ends a run, from any thread. Each call returns at once.
-#[derive(Clone)]
-pub struct Control(Addr<Coordinator>);
-
-impl Control {
-    /// Ends the input here, as if the spouts had run out: see [`Ending::Finished`].
-    pub fn finish(&self) {
-        self.0.do_send(Event::Asked(Ending::Finished));
-    }
-
-    /// Cuts the input off without firing final results: see [`Ending::Stopped`].
-    pub fn stop(&self) {
-        self.0.do_send(Event::Asked(Ending::Stopped));
-    }
-
-    /// Gives up the tuples under way and commits nothing: see [`Ending::Failed`].
-    pub fn abort(&self) {
-        self.0.do_send(Event::Asked(Ending::Failed));
-    }
+    /// How many checkpoints were taken.
+    pub checkpoints: u64,
+    /// How many times it went back to a checkpoint.
+    pub restarts: u64,
+    /// How many tracked messages failed or timed out, and were replayed.
+    pub replayed: u64,
+    /// How many tuples went to dead-letter streams.
+    pub dead_letters: u64,
+    /// How many tuples that nothing tracked were dropped after an error.
+    pub dropped: u64,
 }
 
 /// A running topology. Dropping it aborts the run.
@@ -86,30 +86,21 @@ pub struct Run {
 }
 
 impl Run {
-    /// Checks `plan` and starts it on `threads` threads, plus one for each blocking executor.
-    pub fn start(plan: Plan, threads: usize) -> Result<Self, RunError> {
-        let started = Instant::now();
-        let chains = lay_out(&plan, threads)?;
-        let plan = Arc::new(plan);
-        // A random seed keeps input from being made to collide in the state tables.
-        let executors = wire(&plan, &chains, threads, rand::random());
-        let (address, mailbox) = channel::channel(16);
-        let control = Control(Addr::new(address));
+    /// Checks `plan` and starts it, on the threads of `settings` and one for each blocking executor.
+    pub fn start(plan: Plan, settings: Settings) -> Result<Self, RunError> {
+        let (started, chains) = (Instant::now(), lay_out(&plan, &settings)?);
+        let (control, metrics) = (Control::new(), plan.metrics.clone());
+        let supervisor = Supervisor {
+            plan: plan.into(),
+            chains,
+            settings: settings.into(),
+            control: control.clone(),
+        };
         let (report, outcome) = bounded(1);
-        let coordinator = control.0.clone();
-        // An actix system takes over its thread, and the caller's may belong to another runtime.
-        thread::Builder::new().name("koel-coordinator".into()).spawn(move || {
-            let system = System::new();
-            let (conclude, conclusion) = bounded(1);
-            let ran = system.block_on(async {
-                Context::with_receiver(mailbox).run(Coordinator::new(executors.len(), conclude));
-                spawn(executors, &coordinator).inspect_err(|_| System::current().stop())
-            });
-            let ran = ran.and(system.run()).map_err(RunError::System);
-            let _ = report
-                .send(ran.and_then(|()| conclusion.try_recv().unwrap_or(Err(RunError::Lost))));
-        })?;
-        Ok(Self { control, metrics: plan.metrics.clone(), started, outcome })
+        // The caller's thread may belong to another runtime.
+        let thread = thread::Builder::new().name("koel-coordinator".into());
+        thread.spawn(move || _ = report.send(supervisor.run()))?;
+        Ok(Self { control, metrics, started, outcome })
     }
 
     /// The means to end the run.
@@ -136,8 +127,18 @@ impl Run {
     }
 
     fn report(&self, outcome: Result<Ending, RunError>) -> Result<Report, RunError> {
-        let (counters, emitted) = (self.metrics.custom.read(), self.metrics.emitted.read());
-        Ok(Report { ending: outcome?, elapsed: self.started.elapsed(), counters, emitted })
+        let metrics = &self.metrics;
+        Ok(Report {
+            ending: outcome?,
+            elapsed: self.started.elapsed(),
+            counters: metrics.custom.read(),
+            emitted: metrics.emitted.read(),
+            checkpoints: metrics.checkpoints.get(),
+            restarts: metrics.restarts.get(),
+            replayed: metrics.replayed.get(),
+            dead_letters: metrics.dead_letters.get(),
+            dropped: metrics.dropped.get(),
+        })
     }
 }
 
@@ -145,30 +146,4 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.control.abort();
     }
-}
-
-/// Starts each executor's actor on its thread.
-fn spawn(executors: Vec<Placed>, coordinator: &Addr<Coordinator>) -> io::Result<()> {
-    let threads =
-        executors.iter().filter_map(|placed| placed.thread).max().map_or(0, |last| last + 1);
-    let arbiter =
-        |number| Arbiter::builder().name(move |_, _| format!("koel-{number}")).try_build();
-    let arbiters = (0..threads).map(arbiter).collect::<io::Result<Vec<_>>>()?;
-    for Placed { blueprint, thread } in executors {
-        let name = format!("koel-{}", blueprint.plan.components[blueprint.components[0]].name);
-        let coordinator = coordinator.clone();
-        let open = move || ExecutorActor::open(blueprint, coordinator);
-        if let Some(thread) = thread {
-            arbiters[thread].spawn_fn(move || _ = actix::spawn(open()));
-        } else {
-            // Not an arbiter: blocking clients start runtimes of their own, which tokio forbids
-            // inside another. The coordinator's thread keeps this executor's timers.
-            let timers = tokio::runtime::Handle::current();
-            thread::Builder::new().name(name).spawn(move || {
-                let _timers = timers.enter();
-                pollster::block_on(open());
-            })?;
-        }
-    }
-    Ok(())
 }

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Restored;
 use crate::edge::{Feeder, Inbox, Spread};
 use crate::executor::Blueprint;
 use crate::layout::Chain;
 use crate::plan::{Edge, Plan};
+use crate::settings::Settings;
+use crate::tracking::Post;
 
 /// An executor, and the shared thread that it runs on. A blocking one has none.
 pub(super) struct Placed {
@@ -15,12 +18,17 @@ pub(super) struct Placed {
     pub thread: Option<usize>,
 }
 
-pub(super) fn wire(plan: &Arc<Plan>, chains: &[Chain], threads: usize, seed: u64) -> Vec<Placed> {
+pub(super) fn wire(
+    plan: &Arc<Plan>,
+    chains: &[Chain],
+    settings: &Arc<Settings>,
+    restored: &Arc<Restored>,
+) -> Vec<Placed> {
     let mut executors: Vec<Placed> = Vec::new();
     // The positions in `executors` of each component's executors.
     let mut spans = vec![0..0; plan.components.len()];
     // Executors are dealt to the threads in turn, so that small components do not pile up on one.
-    let mut dealt = (0..threads).cycle();
+    let mut dealt = (0..settings.threads).cycle();
     for chain in chains {
         for &component in &chain.components {
             spans[component] = executors.len()..executors.len() + chain.parallelism;
@@ -32,10 +40,13 @@ pub(super) fn wire(plan: &Arc<Plan>, chains: &[Chain], threads: usize, seed: u64
                 components: chain.components.clone(),
                 index,
                 parallelism: chain.parallelism,
-                seed,
+                settings: settings.clone(),
+                restored: restored.clone(),
                 bell: Arc::default(),
                 inbox: None,
                 links: HashMap::new(),
+                post: None,
+                ledger: None,
             },
             thread: if blocking { None } else { dealt.next() },
         }));
@@ -49,7 +60,20 @@ pub(super) fn wire(plan: &Arc<Plan>, chains: &[Chain], threads: usize, seed: u64
             link_to(receiver, head, plan, &spans, &mut executors);
         }
     }
+    if settings.tracks() {
+        add_ledgers(&mut executors);
+    }
     executors
+}
+
+/// Gives each executor of a spout a ledger, and every executor the way to them.
+fn add_ledgers(executors: &mut [Placed]) {
+    let mut post = Post::default();
+    for Placed { blueprint, .. } in executors.iter_mut().filter(|it| it.blueprint.inbox.is_none()) {
+        blueprint.ledger = Some(post.add(blueprint.bell.clone()));
+    }
+    let post = Arc::new(post);
+    executors.iter_mut().for_each(|placed| placed.blueprint.post = Some(post.clone()));
 }
 
 /// Gives `receiver`, an executor of `bolt`, its inbox, and each of its senders a link to it.

@@ -262,6 +262,8 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
             }
             let (hashes, seed) = (&mut hashes[..stride.len()], self.seed);
             for (index, hash) in (stride.start..).zip(&mut *hashes) {
+                // So that a failure names this tuple.
+                tuples.reach(index + 1);
                 *hash =
                     key.encode_packed(batch.get(index), batch.packed(index), scratch).hash(seed);
             }
@@ -269,6 +271,7 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
                 prefetch(cache.slots.as_ptr().wrapping_add(cache.position(hash)))
             });
             for (index, &hash) in (stride.start..).zip(&*hashes) {
+                tuples.reach(index + 1);
                 let tuple = batch.get(index);
                 cache.add(
                     aggregate,
@@ -278,19 +281,18 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
                     out,
                 );
             }
-            tuples.reach(stride.end);
         }
     }
 
     fn tick(&mut self, out: &mut Self::Outputs) -> Result<()> {
-        self.finish(out)
+        self.flush(out)
     }
 
     fn idle(&mut self, out: &mut Self::Outputs) -> Result<()> {
-        if self.running { self.finish(out) } else { Ok(()) }
+        if self.running { self.flush(out) } else { Ok(()) }
     }
 
-    fn finish(&mut self, out: &mut Self::Outputs) -> Result<()> {
+    fn flush(&mut self, out: &mut Self::Outputs) -> Result<()> {
         self.cache.flush(out);
         Ok(())
     }

@@ -1,19 +1,28 @@
 //! Keyed state: one table for each key group, so that a group can be saved or moved by itself.
 
 mod combiner;
+mod expiry;
 mod kinds;
+mod marks;
+mod saving;
 mod table;
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use anyhow::Result;
 pub use combiner::{Aggregate, Combiner, Partial, PartialKey};
 pub use kinds::{List, Map, State, Value};
-use table::Table;
+pub use saving::AnyKeyed;
 
+use self::expiry::Expiry;
+use self::marks::{Mark, Noted};
+use self::saving::Written;
+use self::table::Table;
 use crate::batch::{Batch, Tuples};
 use crate::context::Context;
-use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, key_group};
+use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, OwnedKey, key_group};
+use crate::policy::Remedy;
 use crate::tuple::{Data, Tuple};
 
 /// How many tuples have their state prefetched together, a stride before they are executed.
@@ -24,6 +33,11 @@ pub struct KeyedState<K, S> {
     groups: Box<[Table<S>; KEY_GROUPS]>,
     seed: u64,
     scratch: Vec<u8>,
+    written: Written,
+    expiry: Option<Expiry>,
+    /// Whether a tuple's changes may have to be undone, and the last one's key, hash and earlier state.
+    undoable: bool,
+    before: Option<(OwnedKey, u32, S)>,
     key: PhantomData<fn() -> K>,
 }
 
@@ -31,12 +45,25 @@ impl<K: Data, S: State> KeyedState<K, S> {
     /// Empty state for the executor that `context` describes.
     #[doc(hidden)]
     pub fn new(context: &Context) -> Self {
-        let seed = context.seed;
-        let groups = Box::new(std::array::from_fn(|_| Table::new(seed)));
-        Self { groups, seed, scratch: Vec::new(), key: PhantomData }
+        let undoable = matches!(context.policy.remedy(), Remedy::DeadLetter(..));
+        Self::with(context.seed, context.has_store(), context.time_to_live, undoable)
     }
 
-    /// The number of keys that have state.
+    fn with(seed: u64, saved: bool, time_to_live: Option<Duration>, undoable: bool) -> Self {
+        let noted = Noted { changes: saved, times: time_to_live.is_some() };
+        Self {
+            groups: Box::new(std::array::from_fn(|_| Table::new(seed, noted))),
+            seed,
+            scratch: Vec::new(),
+            written: Written::default(),
+            expiry: time_to_live.map(Expiry::new),
+            undoable,
+            before: None,
+            key: PhantomData,
+        }
+    }
+
+    /// The number of keys that have state. It counts expired ones until they are freed.
     pub fn len(&self) -> usize {
         self.groups.iter().map(Table::len).sum()
     }
@@ -47,14 +74,23 @@ impl<K: Data, S: State> KeyedState<K, S> {
     }
 
     /// Calls `visit` with every key and its state, in no particular order.
+    pub fn view(&mut self, mut visit: impl FnMut(K, &S)) -> Result<()> {
+        self.expire(KEY_GROUPS, expiry::now());
+        let mut entries =
+            self.groups.iter().flat_map(|table| table.positions().map(|at| table.get(at)));
+        entries.try_for_each(|(key, state)| key.decode().map(|key| visit(key, state)))
+    }
+
+    /// Like [`view`](Self::view), to change the state. The next checkpoint saves all of it.
     pub fn for_each(&mut self, mut visit: impl FnMut(K, &mut S)) -> Result<()> {
+        self.expire(KEY_GROUPS, expiry::now());
         let mut outcome = Ok(());
         for table in self.groups.iter_mut() {
             table.for_each(|key, state| match key.decode() {
                 Ok(key) => visit(key, state),
                 Err(error) => outcome = Err(error),
             });
-            table.remove_all(S::is_empty);
+            table.remove_all(|state, _| state.is_empty());
         }
         outcome
     }
@@ -67,6 +103,9 @@ impl<K: Data, S: State> KeyedState<K, S> {
         key: &impl KeyFn<T>,
         execute: impl FnOnce(&mut S) -> R,
     ) -> R {
+        if self.is_careful() {
+            self.prepare(tuple, key);
+        }
         let key = key.encode(tuple, &mut self.scratch);
         let hash = key.hash(self.seed);
         change(&mut self.groups[key_group(hash)], key, hash, execute)
@@ -82,18 +121,23 @@ impl<K: Data, S: State> KeyedState<K, S> {
         key: &impl KeyFn<T>,
         mut execute: impl FnMut(&T, &mut S) -> Result<()>,
     ) -> Result<()> {
+        let careful = self.is_careful();
         loop {
-            let (batch, hashes, stride) = tuples.peek(STRIDE);
+            let (batch, hashes, stride) = tuples.peek(if careful { 1 } else { STRIDE });
             if stride.is_empty() {
                 return Ok(());
             }
             // The first stride of a batch has had none before it.
-            let ahead = if stride.start == 0 { 0 } else { stride.end }
-                ..hashes.len().min(stride.end + STRIDE);
-            self.prefetch(&hashes[ahead]);
+            let from = if stride.start == 0 { 0 } else { stride.start + STRIDE };
+            self.prefetch(&hashes[from.min(hashes.len())..hashes.len().min(stride.end + STRIDE)]);
+            if careful {
+                tuples.reach(stride.end);
+                self.prepare(batch.get(stride.start), key);
+            }
             let Self { groups, scratch, seed, .. } = self;
             let groups = &mut **groups;
             for (index, &hash) in (stride.start..).zip(&hashes[stride.clone()]) {
+                tuples.reach(index + 1);
                 let tuple = batch.get(index);
                 let key = key.encode_packed(tuple, batch.packed(index), scratch);
                 debug_assert_eq!(
@@ -103,11 +147,35 @@ impl<K: Data, S: State> KeyedState<K, S> {
                 );
                 change(&mut groups[key_group(hash)], key, hash, |state| execute(tuple, state))?;
                 if tuples.is_paused() {
-                    tuples.reach(index + 1);
                     return Ok(());
                 }
             }
-            tuples.reach(stride.end);
+        }
+    }
+
+    /// Whether each tuple needs `prepare`.
+    #[inline(always)]
+    fn is_careful(&self) -> bool {
+        self.undoable || self.expiry.is_some()
+    }
+
+    /// Empties the state of the tuple's key if it has expired, and keeps a copy to undo with.
+    #[inline(never)]
+    fn prepare<T: ?Sized>(&mut self, tuple: &T, key: &impl KeyFn<T>) {
+        let now = self.expire_some();
+        let key = key.encode(tuple, &mut self.scratch);
+        let hash = key.hash(self.seed);
+        let table = &mut self.groups[key_group(hash)];
+        let position = table.entry(key, hash);
+        if let Some(expiry) = &self.expiry {
+            let mark = table.marks.get(position);
+            table.marks.set(position, Mark { touched: now, ..mark });
+            if expiry.has_expired(mark.touched, now) {
+                *table.value(position) = S::default();
+            }
+        }
+        if self.undoable {
+            self.before = Some((OwnedKey::new(key), hash, table.value(position).clone()));
         }
     }
 
@@ -119,8 +187,12 @@ impl<K: Data, S: State> KeyedState<K, S> {
     /// Moves all state out. Each key group's memory is freed as the iterator passes it.
     #[doc(hidden)]
     pub fn drain(&mut self) -> impl Iterator<Item = Result<(K, S)>> + use<K, S> {
+        self.expire(KEY_GROUPS, expiry::now());
+        self.written.is_current = false;
         let drain = |table: &mut Table<S>| table.drain(|key, state| Ok((key.decode()?, state)));
-        self.groups.iter_mut().map(drain).collect::<Vec<_>>().into_iter().flatten()
+        let entries = self.groups.iter_mut().map(drain).collect::<Vec<_>>().into_iter().flatten();
+        // A panic leaves a new key behind with no state.
+        entries.filter(|entry| !entry.as_ref().is_ok_and(|(_, state)| state.is_empty()))
     }
 }
 

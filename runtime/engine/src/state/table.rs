@@ -5,7 +5,11 @@
 
 use std::mem;
 
-use crate::key::{EncodedKey, Short};
+use anyhow::Result;
+
+use super::State;
+use super::marks::{Mark, Marks, Noted};
+use crate::key::{EncodedKey, OwnedKey, Short};
 use crate::raw::prefetch;
 
 /// The most slots in one table, which is as many as the hash's 24 free bits can name.
@@ -23,9 +27,11 @@ impl<V: Default> Default for Slot<V> {
     }
 }
 
-pub(crate) struct Table<V> {
+pub(super) struct Table<V> {
     /// A power of two in length, and never full.
     slots: Box<[Slot<V>]>,
+    /// They move with the slots.
+    pub marks: Marks,
     /// Apart, so that the part above is small and many tables' stay in the cache.
     rest: Box<Rest>,
 }
@@ -37,6 +43,9 @@ struct Rest {
     long: Vec<u8>,
     garbage: usize,
     seed: u64,
+    noted: Noted,
+    /// The keys that the last checkpoint has, and that were removed since.
+    removed: Vec<OwnedKey>,
 }
 
 fn vacant_slots<V: Default>(count: usize) -> Box<[Slot<V>]> {
@@ -57,8 +66,9 @@ fn resolve(key: Short, long: &[u8]) -> EncodedKey<'_> {
 }
 
 impl<V: Default> Table<V> {
-    pub fn new(seed: u64) -> Self {
-        Self { slots: vacant_slots(MIN_SLOTS), rest: Box::new(Rest { seed, ..Rest::default() }) }
+    pub fn new(seed: u64, noted: Noted) -> Self {
+        let rest = Box::new(Rest { seed, noted, ..Rest::default() });
+        Self { slots: vacant_slots(MIN_SLOTS), marks: Marks::new(MIN_SLOTS, noted), rest }
     }
 
     pub fn len(&self) -> usize {
@@ -104,8 +114,14 @@ impl<V: Default> Table<V> {
         }
         // The key changes places with the one in its home slot, so frequent keys stay at home.
         let home = self.home(hash);
-        self.slots.swap(home, at);
+        self.swap(home, at);
         home
+    }
+
+    #[inline(always)]
+    fn swap(&mut self, one: usize, other: usize) {
+        self.slots.swap(one, other);
+        self.marks.swap(one, other);
     }
 
     #[inline(never)]
@@ -156,10 +172,14 @@ impl<V: Default> Table<V> {
 
     #[cold]
     fn resize(&mut self, slots: usize) {
-        for slot in mem::replace(&mut self.slots, vacant_slots(slots)) {
+        let marks = mem::replace(&mut self.marks, Marks::new(slots, self.rest.noted));
+        for (from, slot) in
+            mem::replace(&mut self.slots, vacant_slots(slots)).into_iter().enumerate()
+        {
             if slot.key != Short::VACANT {
                 let at = self.probe(self.hash(slot.key), |_| false);
                 self.slots[at] = slot;
+                self.marks.set(at, marks.get(from));
             }
         }
     }
@@ -169,9 +189,21 @@ impl<V: Default> Table<V> {
         key.unstub().map_or_else(|| EncodedKey::Short(key).hash(self.rest.seed), |(hash, _)| hash)
     }
 
+    /// The value at `position`, which counts as changed from now on.
     #[inline(always)]
     pub fn value(&mut self, position: usize) -> &mut V {
+        self.marks.note_change(position);
         &mut self.slots[position].value
+    }
+
+    /// The position of each key.
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        scattered(self.slots.len()).filter(|&at| self.slots[at].key != Short::VACANT)
+    }
+
+    pub fn get(&self, position: usize) -> (EncodedKey<'_>, &V) {
+        let Slot { key, value } = &self.slots[position];
+        (resolve(*key, &self.rest.long), value)
     }
 
     /// Calls `visit` with each key and value.
@@ -179,18 +211,20 @@ impl<V: Default> Table<V> {
         for at in scattered(self.slots.len()) {
             let Slot { key, value } = &mut self.slots[at];
             if *key != Short::VACANT {
+                self.marks.note_change(at);
                 visit(resolve(*key, &self.rest.long), value);
             }
         }
     }
 
-    /// Removes the keys whose value is `unwanted`.
-    pub fn remove_all(&mut self, unwanted: impl Fn(&V) -> bool) {
+    /// Removes the keys that are `unwanted`, given their value and when they were last touched.
+    pub fn remove_all(&mut self, unwanted: impl Fn(&V, u64) -> bool) {
         // Backwards from a vacancy, so that a removal moves only slots that were already seen.
         let start = self.probe(0, |_| false);
         for back in 1..self.slots.len() {
             let at = self.wrap(start.wrapping_sub(back));
-            if self.slots[at].key != Short::VACANT && unwanted(&self.slots[at].value) {
+            let Slot { key, value } = &self.slots[at];
+            if *key != Short::VACANT && unwanted(value, self.marks.get(at).touched) {
                 self.vacate(at);
             }
         }
@@ -205,6 +239,11 @@ impl<V: Default> Table<V> {
 
     /// Empties a slot, and moves back the slots that had been pushed past it.
     fn vacate(&mut self, mut hole: usize) {
+        if self.marks.get(hole).saved {
+            let key = OwnedKey::new(self.get(hole).0);
+            self.rest.removed.push(key);
+        }
+        self.marks.set(hole, Mark::default());
         self.rest.keys -= 1;
         self.rest.garbage +=
             mem::take(&mut self.slots[hole]).key.unstub().map_or(0, |(_, bytes)| bytes.len());
@@ -212,7 +251,7 @@ impl<V: Default> Table<V> {
         while self.slots[at].key != Short::VACANT {
             let home = self.home(self.hash(self.slots[at].key));
             if self.wrap(at.wrapping_sub(home)) >= self.wrap(at.wrapping_sub(hole)) {
-                self.slots.swap(hole, at);
+                self.swap(hole, at);
                 hole = at;
             }
             at = self.wrap(at + 1);
@@ -242,11 +281,63 @@ impl<V: Default> Table<V> {
         &mut self,
         mut convert: F,
     ) -> impl Iterator<Item = R> + use<V, R, F> {
-        let Self { mut slots, rest } = mem::replace(self, Self::new(self.rest.seed));
+        let empty = Self::new(self.rest.seed, self.rest.noted);
+        let Self { mut slots, rest, .. } = mem::replace(self, empty);
         scattered(slots.len()).filter_map(move |at| {
             let Slot { key, value } = &mut slots[at];
             (*key != Short::VACANT).then(|| convert(resolve(*key, &rest.long), mem::take(value)))
         })
+    }
+}
+
+/// What checkpoints need.
+impl<V: State> Table<V> {
+    /// How many keys have changed or gone since the last checkpoint.
+    pub fn changes(&self) -> usize {
+        self.marks.count_changed() + self.rest.removed.len()
+    }
+
+    pub fn any_value(&self) -> Option<&V> {
+        self.positions().next().map(|at| self.get(at).1)
+    }
+
+    /// Calls `save` with each change, or with `all` each key, its time and its value. A key that
+    /// has gone has the `empty` one.
+    #[inline(always)]
+    pub fn unsaved(
+        &self,
+        all: bool,
+        empty: &V,
+        mut save: impl FnMut(EncodedKey<'_>, u64, &V) -> Result<()>,
+    ) -> Result<()> {
+        if !all {
+            self.rest.removed.iter().try_for_each(|key| save(key.encoded(), 0, empty))?;
+        }
+        self.marks.unsaved(all).try_for_each(|at| {
+            prefetch(self.slots.as_ptr().wrapping_add(at + 64));
+            let (key, value) = self.get(at);
+            save(key, self.marks.get(at).touched, value)
+        })
+    }
+
+    pub fn note_saved(&mut self) {
+        self.marks.note_saved();
+        self.rest.removed = Vec::new();
+    }
+
+    /// Sets a key's value from a checkpoint, which had `keys` in this table.
+    pub fn restore(&mut self, key: EncodedKey<'_>, hash: u32, value: V, mark: Mark, keys: usize) {
+        // The records are in the order of the slots, and would pile up in a smaller table.
+        while room(self.slots.len()) < keys.min(room(MAX_SLOTS)) && !value.is_empty() {
+            self.resize(self.slots.len() * 2);
+        }
+        let at = self.entry(key, hash);
+        if value.is_empty() {
+            self.marks.set(at, Mark::default());
+            return self.vacate(at);
+        }
+        self.slots[at].value = value;
+        self.marks.set(at, mark);
     }
 }
 
@@ -280,7 +371,7 @@ mod tests {
 
         #[test]
         fn behaves_like_a_map(seed: u64, steps in prop::collection::vec((0..300_u16, 0..100_usize), 0..3000)) {
-            let mut table = Table::new(seed);
+            let mut table = Table::new(seed, Noted::default());
             let mut model = BTreeMap::new();
             let mut scratch = Vec::new();
             for (step, &(id, dice)) in steps.iter().enumerate() {
@@ -298,7 +389,7 @@ mod tests {
                 }
                 if step % 700 == 699 {
                     table.for_each(|_, value| *value = value.filter(|step| step % 3 != 0));
-                    table.remove_all(Option::is_none);
+                    table.remove_all(|value, _| value.is_none());
                     model.retain(|_, step| *step % 3 != 0);
                 }
                 prop_assert_eq!(table.len(), model.len());
@@ -316,7 +407,7 @@ mod tests {
 
     #[test]
     fn removed_keys_give_their_memory_back() {
-        let mut table = Table::new(0);
+        let mut table = Table::new(0, Noted::default());
         (0..30_000).for_each(|id| _ = entry(&mut table, &name(id)));
         for id in 10..30_000 {
             let at = entry(&mut table, &name(id));
@@ -327,7 +418,7 @@ mod tests {
 
     #[test]
     fn one_table_drains_into_another_without_piling_up() {
-        let (mut from, mut to) = (Table::new(0), Table::new(0));
+        let (mut from, mut to) = (Table::new(0, Noted::default()), Table::new(0, Noted::default()));
         (0..45_000).for_each(|id| _ = entry(&mut from, &id.to_string()));
         let mut probes = 0;
         for (name, hash) in from.drain(|key, ()| (key.decode::<String>().unwrap(), key.hash(0))) {

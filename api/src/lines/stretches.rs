@@ -1,0 +1,112 @@
+//! What a checkpoint knows of files that are not followed: the stretches that have been read.
+//!
+//! What is left is the rest of the files as they are now, so it can be divided anew.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::buffer::{BLOCK, cannot_read};
+use super::listing::{Listed, Stamp, StoredPath, identity};
+
+/// Whole lines of a file that have been emitted.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Stretch {
+    path: StoredPath,
+    copy: usize,
+    stamp: Stamp,
+    bytes: Range<u64>,
+    digest: u64,
+}
+
+impl Stretch {
+    pub fn new(file: &Listed, bytes: Range<u64>, digest: u64) -> Self {
+        Self {
+            path: StoredPath::new(&file.path),
+            copy: file.copy,
+            stamp: file.stamp,
+            bytes,
+            digest,
+        }
+    }
+
+    /// Fails unless `file` still has these lines. Only a file that has been touched is read for that.
+    fn verify(&mut self, file: &Listed) -> Result<()> {
+        let (name, was, is) = (file.path.display(), self.stamp.size, file.stamp.size);
+        ensure!(
+            is >= was,
+            "{name} has been shortened from {was} to {is} bytes since the checkpoint"
+        );
+        if file.stamp != self.stamp {
+            let same = self.is_in(file).with_context(|| cannot_read(&file.path))?;
+            ensure!(same, "{name} has been replaced or changed since the checkpoint");
+            self.stamp = file.stamp;
+        }
+        Ok(())
+    }
+
+    fn is_in(&self, file: &Listed) -> io::Result<bool> {
+        let (mut open, mut hasher, mut block) =
+            (File::open(&file.path)?, Xxh3::new(), vec![0; BLOCK]);
+        open.seek(SeekFrom::Start(self.bytes.start))?;
+        let mut stretch = (&open).take(self.bytes.end - self.bytes.start);
+        while let read @ 1.. = stretch.read(&mut block)? {
+            hasher.update(&block[..read]);
+        }
+        // A last line that had no newline must not have grown.
+        let read = open.read_at(&mut block[..2], self.bytes.end - 1)?;
+        Ok(hasher.digest() == self.digest && (read < 2 || block[0] == b'\n'))
+    }
+}
+
+/// The ranges of a file that are not in `read`. The last is open-ended.
+fn gaps(mut read: Vec<&Stretch>, size: u64) -> Vec<Range<u64>> {
+    read.sort_by_key(|stretch| stretch.bytes.start);
+    let (mut gaps, mut reached) = (Vec::new(), 0);
+    for stretch in &read {
+        gaps.extend((reached < stretch.bytes.start).then_some(reached..stretch.bytes.start));
+        reached = stretch.bytes.end;
+    }
+    gaps.extend((reached < size || read.is_empty()).then_some(reached..u64::MAX));
+    gaps
+}
+
+/// The parts of `files` that are left to read after `all` stretches. Checks this executor's `own`.
+pub(super) fn remainder(
+    files: &[Listed],
+    all: &[&Stretch],
+    own: &mut [Stretch],
+) -> Result<Vec<(Listed, Range<u64>)>> {
+    let mut read = HashMap::<_, Vec<_>>::new();
+    all.iter()
+        .for_each(|it| read.entry((identity(it.path.path()), it.copy)).or_default().push(*it));
+    let (mut remainder, mut listed, mut new_sizes) = (Vec::new(), HashMap::new(), HashSet::new());
+    for file in files {
+        let key = (identity(&file.path), file.copy);
+        let stretches = read.remove(&key).unwrap_or_default();
+        new_sizes.extend(stretches.is_empty().then_some(file.stamp.size));
+        remainder
+            .extend(gaps(stretches, file.stamp.size).into_iter().map(|gap| (file.clone(), gap)));
+        listed.insert(key, file);
+    }
+    // A file that was read to its end may be removed, but one that is renamed would be read twice.
+    for stretches in read.into_values() {
+        let (name, size) = (stretches[0].path.path().display(), stretches[0].stamp.size);
+        let done = gaps(stretches.clone(), size).is_empty();
+        ensure!(
+            done && !new_sizes.contains(&size),
+            "{name} has been removed or renamed since the checkpoint"
+        );
+    }
+    for stretch in own {
+        let file = listed.get(&(identity(stretch.path.path()), stretch.copy));
+        file.map_or(Ok(()), |file| stretch.verify(file))?;
+    }
+    Ok(remainder)
+}

@@ -1,0 +1,151 @@
+//! The actor that takes all executors through a run together. `lifecycle` decides, and this carries out.
+
+mod lifecycle;
+
+use std::time::{Duration, Instant};
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
+use crossbeam_channel::Sender;
+pub(crate) use lifecycle::{Event, Outset, Spout};
+
+use self::lifecycle::{Effect, Lifecycle};
+use crate::checkpoint::Job;
+use crate::component::Ending;
+use crate::executor::{Command, ExecutorActor};
+use crate::metrics::Counter;
+use crate::run::RunError;
+
+/// How long a failed run waits for executors that are stuck in user code.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long a barrier may be under way before that is said.
+const SLOW_BARRIER: Duration = Duration::from_secs(60);
+
+impl Message for Event {
+    type Result = ();
+}
+
+/// An executor has opened, and takes commands at this address.
+pub(crate) struct Join(pub Addr<ExecutorActor>);
+
+impl Message for Join {
+    type Result = ();
+}
+
+/// How one attempt at a run went.
+pub(crate) struct Conclusion {
+    pub outcome: Result<Ending, RunError>,
+    /// Whether all executors opened, and whether they all closed.
+    pub started: bool,
+    pub closed: bool,
+}
+
+/// The coordinator's side of checkpoints.
+pub(crate) struct Schedule {
+    pub jobs: Sender<Job>,
+    pub interval: Duration,
+    pub completed: Counter,
+}
+
+pub(crate) struct Coordinator {
+    lifecycle: Lifecycle,
+    executors: Vec<Addr<ExecutorActor>>,
+    schedule: Option<Schedule>,
+    last_barrier: Instant,
+    /// For the next checkpoint, or for saying that this one is slow.
+    timer: SpawnHandle,
+    conclusion: Sender<Conclusion>,
+}
+
+impl Coordinator {
+    pub fn new(outset: Outset, schedule: Option<Schedule>, conclusion: Sender<Conclusion>) -> Self {
+        let (lifecycle, executors, timer) =
+            (Lifecycle::new(outset), Vec::new(), Default::default());
+        Self { lifecycle, executors, schedule, last_barrier: Instant::now(), timer, conclusion }
+    }
+
+    fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) {
+        match (effect, &self.schedule) {
+            (Effect::Tell(command), schedule) => {
+                self.executors.iter().for_each(|executor| executor.do_send(command));
+                match (command, schedule) {
+                    (Command::Start, Some(schedule)) => self.set_due(schedule.interval, context),
+                    (Command::Barrier, Some(_)) => self.watch_barrier(context),
+                    (Command::Close(Ending::Failed), _) => {
+                        context.run_later(GRACE, |coordinator, _| coordinator.conclude());
+                    }
+                    _ => {}
+                }
+            }
+            // If the writer has gone, it has said so.
+            (Effect::Store(job), Some(schedule)) => _ = schedule.jobs.send(job),
+            (Effect::Rest, Some(Schedule { interval, completed, .. })) => {
+                completed.increment();
+                // However slow the store is, the executors get some time to themselves.
+                let rest = interval.saturating_sub(self.last_barrier.elapsed()).max(*interval / 4);
+                self.set_due(rest, context);
+            }
+            (Effect::Store(_) | Effect::Rest, None) => unreachable!("the run has no store"),
+        }
+    }
+
+    fn set_due(&mut self, wait: Duration, context: &mut Context<Self>) {
+        context.cancel_future(self.timer);
+        self.timer = context.run_later(wait, |_, context| context.address().do_send(Event::Due));
+    }
+
+    fn watch_barrier(&mut self, context: &mut Context<Self>) {
+        self.last_barrier = Instant::now();
+        context.cancel_future(self.timer);
+        self.timer = context.run_interval(SLOW_BARRIER, |coordinator, _| {
+            let (waited, left) = (coordinator.last_barrier.elapsed().as_secs(), coordinator.lifecycle.unsaved());
+            if left > 0 {
+                tracing::warn!(
+                    "a checkpoint has waited {waited} s for {left} executors: a blocking call, an iterator or a future has not ended"
+                );
+            }
+        });
+    }
+
+    fn conclude(&mut self) {
+        let Lifecycle { error, ending, started, .. } = &mut self.lifecycle;
+        let (outcome, started) = (error.take().map_or(Ok(*ending), Err), *started);
+        // The channel holds one, so only the first conclusion counts.
+        let _ = self.conclusion.try_send(Conclusion {
+            outcome,
+            started,
+            closed: self.lifecycle.has_closed(),
+        });
+        self.schedule = None;
+        System::current().stop();
+    }
+}
+
+impl Actor for Coordinator {
+    type Context = Context<Self>;
+}
+
+impl Handler<Join> for Coordinator {
+    type Result = ();
+
+    fn handle(&mut self, Join(executor): Join, context: &mut Context<Self>) {
+        if self.lifecycle.error.is_some() || !self.conclusion.is_empty() {
+            return executor.do_send(Command::Close(Ending::Failed));
+        }
+        self.executors.push(executor);
+        self.handle(Event::Opened, context);
+    }
+}
+
+impl Handler<Event> for Coordinator {
+    type Result = ();
+
+    fn handle(&mut self, event: Event, context: &mut Context<Self>) {
+        if !self.conclusion.is_empty() {
+            return;
+        }
+        self.lifecycle.handle(event).into_iter().for_each(|effect| self.carry_out(effect, context));
+        if self.lifecycle.has_closed() {
+            self.conclude();
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! One step's part in checkpoints: it restores the step's state, saves it, and commits.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::stage::Stage;
+use crate::checkpoint::{Kind, Part, Saved, Snapshot};
+use crate::context::Context;
+use crate::fault::{Fault, Outlook, caught, permanent};
+use crate::key::groups_of;
+use crate::run::Restored;
+use crate::settings::Guarantee;
+
+/// Refuses a component whose guarantee could not be kept.
+pub(super) fn check_soundness(stage: &mut dyn Stage, context: &Context, spout: bool) -> Result<()> {
+    let (keyed, state) = (stage.keyed_state().is_some(), stage.state());
+    let (has_state, absorbs) = (state.is_some(), state.is_some_and(|state| state.absorbs_tuples()));
+    let refusal = match context.settings.guarantee {
+        Guarantee::ExactlyOnce if spout && !has_state && context.has_store() => {
+            "it cannot replay, so a resume would lose or repeat its tuples: implement `Replayable`, feed the source to `Logged`, or choose `Guarantee::AtMostOnce`"
+        }
+        Guarantee::AtMostOnce if spout && has_state && context.has_store() => {
+            "a resume would repeat its tuples, which at most once forbids: choose `Guarantee::ExactlyOnce`, or run without `--state`"
+        }
+        Guarantee::AtLeastOnce if !spout && (keyed || absorbs) => {
+            "it keeps state, in which a replay would count a tuple twice: choose `Guarantee::ExactlyOnce`, or keep the state in another system"
+        }
+        _ if context.time_to_live.is_some() && !keyed => {
+            "it has a time to live but no keyed state: put `.time_to_live()` right after a keyed bolt or an aggregate"
+        }
+        _ => return Ok(()),
+    };
+    Err(permanent(anyhow::Error::msg(refusal)))
+}
+
+/// Gives the stage what the checkpoint holds under its name.
+pub(super) fn restore(
+    stage: &mut dyn Stage,
+    context: &mut Context,
+    restored: &Restored,
+) -> Result<(), Fault> {
+    let site = context.policy.site().clone();
+    let unusable = |error| Fault { outlook: Outlook::DropState, ..site.fault(error) };
+    let (name, index) = (&*site.component, &restored.index);
+    let groups = groups_of(context.index, context.parallelism);
+    match (stage.keyed_state(), &context.settings.store) {
+        (Some(keyed), Some(store)) => {
+            for chain in index.chains(name, Kind::Keyed) {
+                let both = chain.groups.start.max(groups.start)..chain.groups.end.min(groups.end);
+                for piece in chain.read(&**store).take_while(|_| !both.is_empty()) {
+                    let piece = piece.map_err(|error| site.fault(permanent(error)))?;
+                    caught(|| keyed.restore(&piece, &both)).map_err(unusable)?;
+                }
+                if chain.groups == groups {
+                    keyed.continue_chain();
+                }
+            }
+        }
+        _ => lacks(index.holds(name, Kind::Keyed), "keyed").map_err(unusable)?,
+    }
+    match (stage.state(), restored.executor_state.get(name)) {
+        (Some(state), Some(executors)) => {
+            let saved = Saved {
+                executors: executors.clone(),
+                index: context.index,
+                parallelism: context.parallelism,
+                finished: index.finished.contains(name),
+                uncommitted: index.uncommitted,
+            };
+            caught(|| state.restore(&saved, context)).map_err(|error| match site.fault(error) {
+                fault @ Fault { outlook: Outlook::Stop, .. } => fault,
+                fault => Fault { outlook: Outlook::DropState, ..fault },
+            })
+        }
+        (Some(_), None) => Ok(()),
+        (None, _) => lacks(index.holds(name, Kind::Executor), "executor").map_err(unusable),
+    }
+}
+
+fn lacks(stored: bool, kind: &str) -> Result<()> {
+    if stored {
+        bail!("it had {kind} state, and has none now");
+    }
+    Ok(())
+}
+
+/// What one executor has saved at a barrier.
+#[derive(Default)]
+pub(crate) struct Savings {
+    pub parts: Vec<Part>,
+    /// Whether a sink has prepared something.
+    pub uncommitted: bool,
+}
+
+/// What a step remembers of its executor state's last snapshot.
+#[derive(Default)]
+pub(super) struct Saver {
+    /// The snapshot, until it is committed.
+    items: Option<Bytes>,
+    /// Its hash, if it was all of the state.
+    hash: Option<u128>,
+    has_saved: bool,
+    proven: bool,
+}
+
+impl Saver {
+    /// With `storing` off, sinks only prepare.
+    pub fn save(
+        &mut self,
+        stage: &mut dyn Stage,
+        context: &Context,
+        storing: bool,
+        savings: &mut Savings,
+    ) -> Result<()> {
+        let part = |kind, pieces, continues| Part {
+            component: Arc::clone(&context.name),
+            kind,
+            groups: groups_of(context.index, context.parallelism),
+            continues,
+            pieces,
+        };
+        if let Some(state) = stage.state() {
+            savings.uncommitted |= state.prepare()?;
+            if storing {
+                let mut snapshot = Snapshot::new(self.has_saved, self.proven);
+                state.save(&mut snapshot)?;
+                (self.has_saved, self.proven) = (true, snapshot.proven);
+                let (items, continues) = snapshot.end();
+                let hash = (!continues).then(|| xxh3_128(&items));
+                let same = hash.is_some() && std::mem::replace(&mut self.hash, hash) == hash;
+                let pieces = if same { Vec::new() } else { vec![items.clone()] };
+                savings.parts.push(part(Kind::Executor, pieces, continues || same));
+                (self.items, self.hash) = (Some(items), hash);
+            }
+        }
+        if let Some(keyed) = stage.keyed_state().filter(|_| storing) {
+            let (pieces, continues) = keyed.save().map_err(permanent)?;
+            savings.parts.push(part(Kind::Keyed, pieces, continues));
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self, stage: &mut dyn Stage) -> Result<()> {
+        stage.state().map_or(Ok(()), |state| state.commit(&Saved::alone(self.items.take())))
+    }
+}

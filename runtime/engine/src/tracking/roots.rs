@@ -1,0 +1,247 @@
+//! The spout's end of tracking: it starts a tree for each message, and acts on how each one ends.
+
+use std::borrow::Borrow;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use crossbeam_channel::Receiver;
+
+use super::ledger::{Hopeless, Ledger, Message, Origin};
+use super::tracker::{Tracker, Trees};
+use super::{Contents, Note};
+use crate::edge::Signal;
+use crate::executor::{Pace, Pause, Site};
+use crate::fault::{Failure, Fault, show};
+use crate::metrics::Counter;
+use crate::outlet::{Callee, Outlet};
+use crate::policy::Retries;
+use crate::settings::Settings;
+use crate::tuple::Tuple;
+
+/// What the outputs of a spout's executor share.
+struct Book {
+    ledger: RefCell<Ledger>,
+    max_pending: usize,
+    tracker: Rc<Tracker>,
+    pace: Rc<Pace>,
+}
+
+impl Book {
+    fn is_full(&self) -> bool {
+        self.ledger.borrow().pending() >= self.max_pending
+    }
+}
+
+/// An output that keeps a copy of each message that has no id, with its tuple type hidden.
+trait Keeper {
+    fn release(&self, slot: usize);
+
+    fn replay(&self, slot: usize);
+
+    fn show(&self, slot: usize) -> Option<String>;
+}
+
+/// Stands in front of one output of a spout.
+struct Rooting<T: Tuple + ?Sized> {
+    book: Rc<Book>,
+    number: usize,
+    outlet: RefCell<Outlet<T>>,
+    /// By slot, each message with the executor that a direct output sent it to.
+    kept: RefCell<Vec<Option<(usize, T::Owned)>>>,
+}
+
+impl<T: Tuple + ?Sized> Rooting<T> {
+    #[inline]
+    fn start(&self, origin: Origin, executor: usize, tuple: &T) {
+        let id = self.book.tracker.new_id();
+        let tree = self.book.ledger.borrow_mut().open(origin, id);
+        if let Origin::Kept(_) = origin {
+            let mut kept = self.kept.borrow_mut();
+            if kept.len() <= tree.slot() {
+                kept.resize_with(tree.slot() + 1, || None);
+            }
+            kept[tree.slot()] = Some((executor, tuple.to_owned()));
+        }
+        let _within = self.book.tracker.enter_trees(Trees::One(tree), id);
+        self.outlet.borrow_mut().push_to(executor, tuple);
+        if self.book.is_full() {
+            self.book.pace.pause(Pause::Pending);
+        }
+    }
+}
+
+impl<T: Tuple + ?Sized> Callee<T> for Rc<Rooting<T>> {
+    fn push(&mut self, tuple: &T) {
+        self.push_to(0, tuple);
+    }
+
+    fn push_to(&mut self, executor: usize, tuple: &T) {
+        self.start(Origin::Kept(self.number), executor, tuple);
+    }
+
+    fn push_message(&mut self, id: u64, tuple: &T) {
+        self.start(Origin::Spout(id), 0, tuple);
+    }
+
+    fn receivers(&self) -> Option<usize> {
+        Some(self.outlet.borrow().receivers())
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        self.outlet.borrow_mut().signal(signal);
+    }
+}
+
+impl<T: Tuple + ?Sized> Keeper for Rooting<T> {
+    fn release(&self, slot: usize) {
+        self.kept.borrow_mut()[slot] = None;
+    }
+
+    fn replay(&self, slot: usize) {
+        let id = self.book.tracker.new_id();
+        let tree = self.book.ledger.borrow_mut().reopen(slot, id);
+        let _within = self.book.tracker.enter_trees(Trees::One(tree), id);
+        let kept = self.kept.borrow();
+        let (executor, tuple) = kept[slot].as_ref().expect("a pending message is kept");
+        self.outlet.borrow_mut().push_to(*executor, tuple.borrow());
+    }
+
+    fn show(&self, slot: usize) -> Option<String> {
+        self.kept.borrow()[slot].as_ref().map(|(_, tuple)| show(tuple))
+    }
+}
+
+/// The messages of one executor of a spout.
+pub(crate) struct Roots {
+    book: Rc<Book>,
+    keepers: Vec<Rc<dyn Keeper>>,
+    notes: Receiver<Note>,
+    site: Site,
+    replayed: Counter,
+    setbacks: u64,
+}
+
+impl Roots {
+    pub fn new(
+        (number, notes): (usize, Receiver<Note>),
+        site: Site,
+        settings: &Settings,
+        retries: Retries,
+        replayed: Counter,
+    ) -> Self {
+        let book = Book {
+            ledger: Ledger::new(number, settings.message_timeout, retries.times).into(),
+            max_pending: settings.max_pending,
+            tracker: site.pace.tracker.clone().expect("tuples are tracked"),
+            pace: site.pace.clone(),
+        };
+        Self { book: Rc::new(book), keepers: Vec::new(), notes, site, replayed, setbacks: 0 }
+    }
+
+    /// Makes a message of each tuple on its way to `outlet`.
+    pub fn guard<T: Tuple + ?Sized>(&mut self, outlet: Outlet<T>) -> Box<dyn Callee<T>> {
+        let (book, number) = (self.book.clone(), self.keepers.len());
+        let rooting =
+            Rc::new(Rooting { book, number, outlet: outlet.into(), kept: Vec::new().into() });
+        self.keepers.push(rooting.clone());
+        Box::new(rooting)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.book.is_full()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        RefCell::borrow(&self.book.ledger).pending() == 0
+    }
+
+    pub fn pass_barrier(&self) {
+        self.book.ledger.borrow_mut().pass_barrier();
+    }
+
+    pub fn is_past_barrier(&self) -> bool {
+        RefCell::borrow(&self.book.ledger).is_past_barrier()
+    }
+
+    pub fn next_time(&self, now: Instant) -> Option<Instant> {
+        RefCell::borrow(&self.book.ledger).next_time(now)
+    }
+
+    /// Takes in the notes that have come, and calls `ack` for each complete message that has an id.
+    pub fn settle(&mut self, now: Instant, mut ack: impl FnMut(u64) -> Result<()>) -> Result<()> {
+        let book = self.book.clone();
+        for _ in 0..self.notes.len() {
+            match self.notes.try_recv().map(|note| note.0) {
+                Ok(Contents::Xors(xors)) => {
+                    let ledger = &mut *book.ledger.borrow_mut();
+                    for (tree, bits) in xors {
+                        match ledger.xor(tree, bits, now) {
+                            Some(Message { origin: Origin::Spout(id), .. }) => ack(id)?,
+                            Some(Message { origin: Origin::Kept(output), slot }) => {
+                                self.keepers[output].release(slot)
+                            }
+                            None => {}
+                        }
+                    }
+                }
+                Ok(Contents::Failed(tree, complaint)) => {
+                    let bolt = &complaint.bolt;
+                    let fault = || {
+                        let mut failure = Failure::from(anyhow!(complaint.error.clone()));
+                        failure.tuple = complaint.tuple.clone().map(|text| (text, None));
+                        Fault::new(&bolt.component, bolt.executor, failure.into())
+                    };
+                    let failed = book.ledger.borrow_mut().fail(tree, bolt.retries, now);
+                    match failed {
+                        Ok(true) => self.note_setback(1, || fault().to_string()),
+                        Ok(false) => {}
+                        Err(hopeless) => self.give_up(hopeless, fault()),
+                    }
+                }
+                Err(_) => break,
+            }
+        }
+        let (checked, spout) = (book.ledger.borrow_mut().check(now), self.site.component.clone());
+        match checked {
+            Ok(0) => {}
+            Ok(count) => self.note_setback(count, || format!("{count} from `{spout}` timed out")),
+            Err(hopeless) => {
+                let cause = anyhow!("the message timed out: a bolt keeps its anchor, or is stuck");
+                self.give_up(hopeless, self.site.fault(cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Replays the messages that are due, and returns the id of the first that the spout must.
+    pub fn replay(&self, now: Instant) -> Option<u64> {
+        while !self.book.pace.is_paused() {
+            let Message { slot, origin } = self.book.ledger.borrow_mut().due(now)?;
+            match origin {
+                Origin::Spout(id) => return Some(id),
+                Origin::Kept(output) => self.keepers[output].replay(slot),
+            }
+            self.book.pace.count();
+        }
+        None
+    }
+
+    /// Each is counted, and the reports thin out so that they cannot flood the log.
+    fn note_setback(&mut self, messages: usize, cause: impl FnOnce() -> String) {
+        self.replayed.add(messages as u64);
+        self.setbacks += 1;
+        if self.setbacks <= 8 || self.setbacks.is_power_of_two() {
+            tracing::warn!("replaying a message: {}", cause());
+        }
+    }
+
+    fn give_up(&self, Hopeless { message, attempts }: Hopeless, mut fault: Fault) {
+        fault.name_tuple(match message.origin {
+            Origin::Spout(id) => Some(format!("message {id}")),
+            Origin::Kept(output) => self.keepers[output].show(message.slot),
+        });
+        self.book.pace.fail(fault.after(attempts));
+    }
+}
