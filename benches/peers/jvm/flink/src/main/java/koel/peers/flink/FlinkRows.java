@@ -28,6 +28,10 @@ public final class FlinkRows {
   public static void main(String[] args) throws Exception {
     System.setProperty("org.slf4j.simpleLogger.defaultLogLevel", "error");
     Task task = Task.fromArguments(args);
+    if (task.tracked()) {
+      System.err.println("Flink has no tuple tracking");
+      System.exit(2);
+    }
     StreamExecutionEnvironment env =
         StreamExecutionEnvironment.createLocalEnvironment(task.threads(), configure(task.job()));
     env.getConfig().enableObjectReuse();

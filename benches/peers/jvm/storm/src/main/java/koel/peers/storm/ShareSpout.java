@@ -13,24 +13,21 @@ import org.apache.storm.topology.OutputFieldsDeclarer;
 import org.apache.storm.topology.base.BaseRichSpout;
 import org.apache.storm.tuple.Fields;
 
-/** Emits each tuple beside its key, then empty tuples on the {@link #END} stream. */
+/** Emits each tuple beside its key, then {@link EndMarks}. */
 final class ShareSpout<T> extends BaseRichSpout {
   static final String KEY = "key";
-  static final String END = "end";
 
   private static final long serialVersionUID = 1L;
 
   /** How many tuples are emitted before the executor's loop runs again. */
   private static final int BURST = 256;
 
-  private static final long END_INTERVAL_NANOS = 10_000_000;
-
   private final Job<T> job;
   private transient TopologyContext context;
   private transient SpoutOutputCollector collector;
   private transient Job.Share<T> share;
   private transient boolean ended;
-  private transient long lastEnd;
+  private transient EndMarks endMarks;
 
   ShareSpout(Job<T> job) {
     this.job = job;
@@ -39,7 +36,7 @@ final class ShareSpout<T> extends BaseRichSpout {
   @Override
   public void declareOutputFields(OutputFieldsDeclarer declarer) {
     declarer.declare(new Fields(KEY, "tuple"));
-    declarer.declareStream(END, new Fields());
+    declarer.declareStream(EndMarks.STREAM, new Fields());
   }
 
   @Override
@@ -47,6 +44,7 @@ final class ShareSpout<T> extends BaseRichSpout {
       Map<String, Object> config, TopologyContext context, SpoutOutputCollector collector) {
     this.context = context;
     this.collector = collector;
+    endMarks = new EndMarks(collector);
   }
 
   @Override
@@ -59,8 +57,8 @@ final class ShareSpout<T> extends BaseRichSpout {
       }
       if (!ended) {
         emitBurst();
-      } else if (System.nanoTime() - lastEnd > END_INTERVAL_NANOS) {
-        emitEnd();
+      } else {
+        endMarks.send();
       }
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
@@ -73,18 +71,11 @@ final class ShareSpout<T> extends BaseRichSpout {
       if (tuple == null) {
         if (share.isDone()) {
           ended = true;
-          emitEnd();
+          endMarks.send();
         }
         return;
       }
       collector.emit(List.of(job.key(tuple), tuple));
     }
-  }
-
-  /** Repeated, since a tuple held up by back-pressure can stay in its batch until the next. */
-  private void emitEnd() {
-    collector.emit(END, List.of());
-    collector.flush();
-    lastEnd = System.nanoTime();
   }
 }

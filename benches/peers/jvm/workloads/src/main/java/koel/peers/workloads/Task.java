@@ -2,12 +2,13 @@
 
 package koel.peers.workloads;
 
-/** A job and the parallelism to run it at. */
-public record Task(int threads, Job<?> job) {
+/** A job and the parallelism to run it at. Only {@link Words} is ever {@code tracked}. */
+public record Task(int threads, Job<?> job, boolean tracked) {
   private static final String USAGE =
       """
       usage: PROGRAM keyed-words THREADS FILE
              PROGRAM wordcount THREADS FILE
+             PROGRAM tracked-words THREADS FILE
              PROGRAM orders THREADS TUPLES KEYS even|skewed
              PROGRAM latency THREADS RATE SECONDS [WARM_UP_SECONDS]
       """;
@@ -19,7 +20,7 @@ public record Task(int threads, Job<?> job) {
   public static Task fromArguments(String... args) {
     try {
       Job<?> job = parseJob(args);
-      return new Task(positive(args[1]), job);
+      return new Task(positive(args[1]), job, args[0].equals("tracked-words"));
     } catch (IllegalArgumentException error) {
       System.err.print(error.getMessage() + "\n" + USAGE);
       System.exit(2);
@@ -29,7 +30,7 @@ public record Task(int threads, Job<?> job) {
 
   private static Job<?> parseJob(String... args) {
     String work = args.length == 0 ? "" : args[0];
-    if (args.length == 3 && work.matches("keyed-words|wordcount")) {
+    if (args.length == 3 && work.matches("keyed-words|wordcount|tracked-words")) {
       return new Words(args[2], work.equals("wordcount"));
     }
     if (args.length == 5 && work.equals("orders") && args[4].matches("even|skewed")) {

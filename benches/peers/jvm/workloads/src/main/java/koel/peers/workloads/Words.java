@@ -1,4 +1,4 @@
-// The `keyed-words` and `wordcount` work.
+// The `keyed-words`, `wordcount` and `tracked-words` work.
 
 package koel.peers.workloads;
 
@@ -9,6 +9,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
 
 /** Counts the words of a file, and ends with the ranking if {@code ranked}, else with a digest. */
 public record Words(String file, boolean ranked) implements Job<String> {
@@ -16,6 +17,25 @@ public record Words(String file, boolean ranked) implements Job<String> {
   public Share<String> open(int index, int sources) throws IOException {
     Run.start();
     return new WordShare(file, index, sources);
+  }
+
+  /** Opens the same share as {@link #open}, as lines for {@link #split}. */
+  public Share<String> openLines(int index, int sources) throws IOException {
+    Run.start();
+    return new LineShare(file, index, sources);
+  }
+
+  /** Hands each word of {@code line} to {@code out}. */
+  public static void split(String line, Consumer<String> out) {
+    int start = 0;
+    for (int end = 0; end <= line.length(); end++) {
+      if (end == line.length() || WordShare.isSpace((byte) line.charAt(end))) {
+        if (start < end) {
+          out.accept(line.substring(start, end));
+        }
+        start = end + 1;
+      }
+    }
   }
 
   @Override
