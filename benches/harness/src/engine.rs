@@ -12,6 +12,9 @@ use crate::{Outcome, layout::Layout};
 pub enum Engine {
     /// Koel, with default settings
     Koel,
+    /// Koel without the feature whose cost a row measures. It runs whenever Koel does
+    #[value(skip)]
+    Baseline,
     /// Timely Dataflow
     Timely,
     /// Renoir
@@ -20,14 +23,19 @@ pub enum Engine {
     Loop,
     /// Apache Flink on a local MiniCluster
     Flink,
-    /// Apache Storm on a LocalCluster, without acks
+    /// Apache Storm on a LocalCluster
     Storm,
 }
 
 impl Engine {
-    /// Every engine, in the tables' order.
+    /// Every engine that is built and chosen by itself, in the tables' order.
     pub const ALL: [Self; 6] =
         [Self::Koel, Self::Timely, Self::Renoir, Self::Loop, Self::Flink, Self::Storm];
+
+    /// The engine whose programs this one runs.
+    pub fn built_as(self) -> Self {
+        if self == Self::Baseline { Self::Koel } else { self }
+    }
 
     /// Whether it runs on the JVM, and so reports its own time to leave start-up out.
     pub fn is_jvm(self) -> bool {
@@ -38,7 +46,7 @@ impl Engine {
     pub fn build(self, layout: &Layout) -> Outcome<()> {
         let id = self.id();
         match self {
-            Self::Koel => {
+            Self::Koel | Self::Baseline => {
                 cargo_build(&layout.root, &layout.target, "-p koel-rows")?;
                 cargo_build(&layout.root, &layout.target, "--example wordcount")
             }
@@ -69,12 +77,12 @@ impl Engine {
         let id = self.id();
         let release = layout.target.join("release");
         let mut command: Vec<OsString> = match (self, &task.work) {
-            (Self::Koel, Work::WordCount(file)) => {
+            (Self::Koel | Self::Baseline, Work::WordCount(file)) => {
                 let example = release.join("examples/wordcount");
                 let threads = task.threads.to_string();
                 return vec![example.into(), file.into(), "--threads".into(), threads.into()];
             }
-            (Self::Koel, _) => vec![release.join("koel-rows").into()],
+            (Self::Koel | Self::Baseline, _) => vec![release.join("koel-rows").into()],
             (Self::Timely | Self::Renoir | Self::Loop, _) => {
                 vec![layout.rust_peers.join(format!("target/release/{id}-rows")).into()]
             }
@@ -101,7 +109,7 @@ impl Engine {
     pub fn version(self, layout: &Layout) -> Option<String> {
         let id = self.id();
         let (file, before, after) = match self {
-            Self::Loop => return None,
+            Self::Baseline | Self::Loop => return None,
             Self::Koel | Self::Timely | Self::Renoir => {
                 let folder = if self == Self::Koel { &layout.root } else { &layout.rust_peers };
                 let before = format!("name = \"{id}\"\nversion = \"");
@@ -116,13 +124,16 @@ impl Engine {
     }
 
     fn id(self) -> String {
-        self.to_string().to_lowercase()
+        self.built_as().to_string().to_lowercase()
     }
 }
 
 impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Self::Baseline => f.write_str("Koel without"),
+            _ => fmt::Debug::fmt(self, f),
+        }
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Reported {
     pub seconds: Option<f64>,
     /// Its latencies, empty unless the work takes them.
     pub latencies: Histogram,
+    /// How many checkpoints completed, if it said.
+    pub checkpoints: Option<u32>,
 }
 
 impl Expected {
@@ -58,6 +60,7 @@ impl Expected {
                 Some(("digest", _)) => digest.merge(line.parse()?),
                 Some(("latency", _)) => reported.latencies.merge(&line.parse()?),
                 Some(("seconds", seconds)) => reported.seconds = Some(seconds.parse()?),
+                Some(("checkpoints", count)) => reported.checkpoints = Some(count.parse()?),
                 None if line == "latency" => {}
                 _ => match ranking.next() {
                     Some(right) if right == line => {}
@@ -167,6 +170,15 @@ mod tests {
         assert!(expected.check(&lines("a", "a b")).is_err());
         assert!(expected.check(&lines("a", "b b")).is_err());
         assert!(expected.check("").is_err());
+    }
+
+    #[test]
+    fn the_number_of_checkpoints_is_read_beside_the_digests() {
+        let digest = word_digest("a");
+        let check = |line| Expected::digested(digest).check(&format!("{digest}\n{line}"));
+        assert_eq!(check("").unwrap().checkpoints, None);
+        assert_eq!(check("checkpoints 9\n").unwrap().checkpoints, Some(9));
+        assert!(check("checkpoints some\n").is_err());
     }
 
     #[test]

@@ -34,11 +34,8 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Outcome<()> {
     let layout = Layout::find()?;
-    let text = text::path(&layout, options.size());
-    let rows = row::select(row::all(&text, options.size()), &options.filter)?;
-    if rows.iter().any(Row::reads_text) {
-        text::prepare(&text, options.size())?;
-    }
+    let rows = row::select(row::all(&layout.scratch, options.size()), &options.filter)?;
+    rows.iter().flat_map(Row::texts).try_for_each(text::prepare)?;
 
     let mut report = Report::new(options.threads.get(), options.size());
     let mut engines = Vec::new();

@@ -91,19 +91,26 @@ impl fmt::Display for Report {
 
 fn write_row(f: &mut fmt::Formatter<'_>, row: &Row, samples: &Samples) -> fmt::Result {
     writeln!(f, "### {}\n", row.name)?;
-    writeln!(f, "{} JVM heap: {} MiB.\n", row.about, row.heap_mib)?;
+    write!(f, "{}", row.about)?;
+    if row.engines.iter().any(|engine| engine.is_jvm()) {
+        write!(f, " JVM heap: {} MiB.", row.heap_mib)?;
+    }
+    writeln!(f, "\n")?;
     let mut head = vec!["engine".into(), "runs".into()];
     for measure in row.measures {
-        head.extend([format!("{measure}, {}", measure.unit()), "Koel's lead".into()]);
+        head.push(format!("{measure}, {}", measure.unit()));
+        head.extend(measure.has_lead().then(|| "Koel's lead".into()));
     }
     write_head(f, &head)?;
     for &engine in row.engines {
         let mut cells = vec![engine.to_string(), samples.runs(engine).to_string()];
         for &measure in row.measures {
             let summary = samples.summary(engine, measure);
-            let lead = samples.lead(engine, measure).filter(|_| engine != Engine::Koel);
-            cells.push(summary.map_or("not run".into(), |summary| summary.to_string()));
-            cells.push(lead.map_or(String::new(), |lead| format!("{} ×", rounded(lead))));
+            cells.push(summary.map_or("not run".into(), |summary| measure.summarise(summary)));
+            if measure.has_lead() {
+                let lead = samples.lead(engine, measure).filter(|_| engine != Engine::Koel);
+                cells.push(lead.map_or(String::new(), |lead| format!("{} ×", rounded(lead))));
+            }
         }
         write_line(f, &cells)?;
     }
@@ -136,8 +143,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        engine::Engine::{Flink, Koel, Storm, Timely},
+        engine::Engine::{Baseline, Flink, Koel, Storm, Timely},
         row,
+        statistics::Sample,
     };
 
     #[test]
@@ -159,5 +167,31 @@ mod tests {
         ] {
             assert!(printed.lines().any(|printed| printed == line), "{line}\n{printed}");
         }
+    }
+
+    #[test]
+    fn checkpoints_are_counted_beside_their_cost() {
+        let rows = row::all(Path::new("texts"), Size::Full);
+        let row = row::select(rows, "checkpoints-words").unwrap().remove(0);
+        let mut samples = Samples::of(&[(Baseline, 20.0)]);
+        for checkpoints in [9, 10] {
+            let peak_bytes = f64::from(40 << 20);
+            samples.add(Koel, Sample { rate: 19e6, peak_bytes, checkpoints, ..Sample::default() });
+        }
+        let mut report = Report::new(2, Size::Full);
+        report.add(row, samples);
+        let printed = report.to_string();
+        for line in [
+            "| engine | runs | rate, M tuples/s | Koel's lead | peak memory, MiB | Koel's lead \
+             | checkpoints, completed |",
+            "| Koel | 2 | 19.0 (19.0 to 19.0) |  | 40.0 (40.0 to 40.0) |  | 9.5 (9 to 10) |",
+            "| Koel without | 1 | 20.0 (20.0 to 20.0) | 0.950 × | 20.0 (20.0 to 20.0) | 0.500 × \
+             | 0 (0 to 0) |",
+            "| checkpoints-words | rate at least 0.9 × Koel's own without \
+             | 0.950 × over Koel without | met |",
+        ] {
+            assert!(printed.lines().any(|printed| printed == line), "{line}\n{printed}");
+        }
+        assert!(!printed.contains("JVM heap"));
     }
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use koel_workloads::{Orders, Pace, Spread, Work};
+use koel_workloads::{Orders, Pace, Spread, Task, Work};
 
 use crate::{
     Outcome,
-    engine::Engine::{self, Flink, Koel, Loop, Renoir, Storm, Timely},
-    statistics::Measure::{self, P50, P99, P999, PeakMemory, Rate},
+    engine::Engine::{self, Baseline, Flink, Koel, Loop, Renoir, Storm, Timely},
+    statistics::Measure::{self, Checkpoints, P50, P99, P999, PeakMemory, Rate},
     target::Target,
+    text::Text,
 };
 
 const PEERS: &[Engine] = &[Timely, Renoir, Flink, Storm];
@@ -28,6 +29,8 @@ pub struct Row {
     pub work: Work,
     /// What the JVM engines run, if it differs. `about` says how.
     pub jvm_work: Option<Work>,
+    /// What Koel runs with and [`Baseline`] without, if the row measures such a cost.
+    pub feature: Option<Feature>,
     /// The JVM engines' heap.
     pub heap_mib: u32,
     /// Who takes part.
@@ -36,6 +39,15 @@ pub struct Row {
     pub measures: &'static [Measure],
     /// What Koel is to reach.
     pub targets: Vec<Target>,
+}
+
+/// Something that Koel can run with or without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// A checkpoint every second.
+    Checkpoints,
+    /// Tuple tracking.
+    Tracking,
 }
 
 /// How large the inputs are.
@@ -47,8 +59,9 @@ pub enum Size {
     Quick,
 }
 
-/// Every row. The word rows read `text`.
-pub fn all(text: &Path, size: Size) -> Vec<Row> {
+/// Every row. The word rows read their texts from the folder `texts`.
+pub fn all(texts: &Path, size: Size) -> Vec<Row> {
+    let text = &Text::TenTimes.path(texts, size);
     vec![
         keyed_words(text),
         wordcount(text),
@@ -57,6 +70,10 @@ pub fn all(text: &Path, size: Size) -> Vec<Row> {
         orders("10m", 10_000_000, Spread::Even, size),
         orders("10m", 10_000_000, Spread::Skewed, size),
         latency(size),
+        checkpoints("words", "The work of keyed-words.", Work::KeyedWords(text.into())),
+        checkpoints_of_orders(Spread::Even, size),
+        checkpoints_of_orders(Spread::Skewed, size),
+        tracking(text, &Text::ThreeTimes.path(texts, size), size),
     ]
 }
 
@@ -76,6 +93,7 @@ fn keyed_words(text: &Path) -> Row {
         about: "Every word crosses a keyed exchange into a user-written stateful operator.".into(),
         work: Work::KeyedWords(text.into()),
         jvm_work: None,
+        feature: None,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: KOEL_AND_PEERS,
         measures: &[Rate, PeakMemory],
@@ -95,6 +113,7 @@ fn wordcount(text: &Path) -> Row {
             .into(),
         work: Work::WordCount(text.into()),
         jvm_work: None,
+        feature: None,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: &Engine::ALL,
         measures: &[Rate, PeakMemory],
@@ -118,6 +137,7 @@ fn orders(label: &str, keys: u32, spread: Spread, size: Size) -> Row {
         ),
         work: Work::Orders(Orders { tuples, keys, spread }),
         jvm_work: None,
+        feature: None,
         heap_mib: if keys > 1_000_000 { 4096 } else { ORDINARY_HEAP_MIB },
         engines: KOEL_AND_PEERS,
         measures: &[Rate],
@@ -141,6 +161,7 @@ fn latency(size: Size) -> Row {
         ),
         work: Work::Latency(pace),
         jvm_work: Some(Work::Latency(jvm_pace)),
+        feature: None,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: KOEL_AND_PEERS,
         measures: &[P50, P99, P999],
@@ -152,10 +173,73 @@ fn latency(size: Size) -> Row {
     }
 }
 
+fn checkpoints(label: &str, about: &str, work: Work) -> Row {
+    Row {
+        name: format!("checkpoints-{label}"),
+        about: format!("{about} Koel runs with a checkpoint to disk every second, and without."),
+        work,
+        jvm_work: None,
+        feature: Some(Feature::Checkpoints),
+        heap_mib: ORDINARY_HEAP_MIB,
+        engines: &[Koel, Baseline],
+        measures: &[Rate, PeakMemory, Checkpoints],
+        targets: vec![Target::new(Rate, 0.9, &[Baseline]).with_checkpoints()],
+    }
+}
+
+fn checkpoints_of_orders(spread: Spread, size: Size) -> Row {
+    // Long enough for about ten checkpoints.
+    let tuples = size.pick(150_000_000, 500_000);
+    checkpoints(
+        &format!("10m-{spread}"),
+        &format!("The work of orders-10m-{spread}, with {} tuples.", grouped(tuples)),
+        Work::Orders(Orders { tuples, keys: 10_000_000, spread }),
+    )
+}
+
+fn tracking(text: &Path, jvm_text: &Path, size: Size) -> Row {
+    let tracked = |file: &Path| Work::OwnMapWords { file: file.into(), tracked: true };
+    Row {
+        name: "tracking".into(),
+        about: format!(
+            "Every line is a tracked message. Its words are anchored to it, and cross a keyed \
+             exchange into a bolt that counts in its own hash map. Koel runs with tracking and \
+             without, Storm with acks. The rate is of words.{}",
+            size.pick(" Storm reads the dictionary three times over, not ten.", ""),
+        ),
+        work: tracked(text),
+        jvm_work: Some(tracked(jvm_text)),
+        feature: Some(Feature::Tracking),
+        heap_mib: ORDINARY_HEAP_MIB,
+        engines: &[Koel, Baseline, Storm],
+        measures: &[Rate, PeakMemory],
+        targets: vec![Target::new(Rate, 0.5, &[Baseline]), Target::new(Rate, 20.0, &[Storm])],
+    }
+}
+
 impl Row {
-    /// Whether the text must be prepared first.
-    pub fn reads_text(&self) -> bool {
-        matches!(self.work, Work::KeyedWords(_) | Work::WordCount(_))
+    /// The texts that must be prepared first.
+    pub fn texts(&self) -> impl Iterator<Item = &Path> {
+        [&self.work].into_iter().chain(&self.jvm_work).filter_map(|work| match work {
+            Work::KeyedWords(file) | Work::WordCount(file) | Work::OwnMapWords { file, .. } => {
+                Some(file.as_path())
+            }
+            Work::Orders(_) | Work::Latency(_) => None,
+        })
+    }
+
+    /// What `engine` is to run. If it takes checkpoints, they go to `state`.
+    pub fn task(&self, engine: Engine, threads: usize, state: &Path) -> Task {
+        let jvm_work = self.jvm_work.as_ref().filter(|_| engine.is_jvm());
+        let mut task = Task { threads, work: jvm_work.unwrap_or(&self.work).clone(), state: None };
+        match (self.feature, engine, &mut task.work) {
+            (Some(Feature::Checkpoints), Koel, _) => task.state = Some(state.into()),
+            (Some(Feature::Tracking), Baseline, Work::OwnMapWords { tracked, .. }) => {
+                *tracked = false;
+            }
+            _ => {}
+        }
+        task
     }
 }
 
@@ -182,7 +266,7 @@ mod tests {
     use super::*;
 
     fn rows() -> Vec<Row> {
-        all(Path::new("text"), Size::Full)
+        all(Path::new("texts"), Size::Full)
     }
 
     #[test]
@@ -196,9 +280,27 @@ mod tests {
     }
 
     #[test]
+    fn a_baseline_differs_from_koel_by_the_feature_alone() {
+        let line = |name, engine| {
+            let row = select(rows(), name).unwrap().remove(0);
+            row.task(engine, 2, Path::new("state")).to_args().join(" ")
+        };
+        let orders = "orders 2 150000000 10000000 even";
+        assert_eq!(line("checkpoints-10m-even", Koel), format!("{orders} --state state"));
+        assert_eq!(line("checkpoints-10m-even", Baseline), orders);
+        assert_eq!(line("keyed-words", Koel), line("checkpoints-words", Baseline));
+        assert_eq!(line("tracking", Koel), "tracked-words 2 texts/gcide-ten-times.txt");
+        assert_eq!(line("tracking", Baseline), "own-map-words 2 texts/gcide-ten-times.txt");
+        assert_eq!(line("tracking", Storm), "tracked-words 2 texts/gcide-three-times.txt");
+        for row in rows() {
+            assert_eq!(row.feature.is_some(), row.engines.contains(&Baseline), "{}", row.name);
+        }
+    }
+
+    #[test]
     fn the_filter_matches_substrings() {
         let names = select(rows(), "skewed").unwrap().into_iter().map(|row| row.name);
-        assert!(names.eq(["orders-1k-skewed", "orders-10m-skewed"]));
+        assert!(names.eq(["orders-1k-skewed", "orders-10m-skewed", "checkpoints-10m-skewed"]));
         assert!(select(rows(), "nothing").is_err());
     }
 

@@ -15,6 +15,8 @@ pub struct Sample {
     pub peak_bytes: f64,
     /// Empty unless the work takes latencies.
     pub latencies: Histogram,
+    /// How many checkpoints completed.
+    pub checkpoints: u32,
 }
 
 /// Every engine's runs of one row.
@@ -28,6 +30,8 @@ pub enum Measure {
     Rate,
     /// The largest resident size, in MiB.
     PeakMemory,
+    /// The number of checkpoints that completed.
+    Checkpoints,
     /// The median latency, in microseconds.
     P50,
     /// The 99th percentile of latency, in microseconds.
@@ -78,19 +82,35 @@ impl Measure {
         self == Self::Rate
     }
 
+    /// Whether engines are compared by it. Otherwise it only shows what a run did.
+    pub fn has_lead(self) -> bool {
+        self != Self::Checkpoints
+    }
+
     /// What the figure counts.
     pub fn unit(self) -> &'static str {
         match self {
             Self::Rate => "M tuples/s",
             Self::PeakMemory => "MiB",
+            Self::Checkpoints => "completed",
             Self::P50 | Self::P99 | Self::P999 => "µs",
         }
     }
 
     /// This figure of one run, with its name and unit.
     pub fn describe(self, sample: &Sample) -> String {
-        let value = self.of(sample).map_or("no".into(), rounded);
+        let value = self.of(sample).map_or("no".into(), |value| self.figure(value));
         format!("{self} {value} {}", self.unit())
+    }
+
+    /// The median of this figure, then its least and greatest.
+    pub fn summarise(self, summary: Summary) -> String {
+        let [median, min, max] = [summary.median, summary.min, summary.max].map(|n| self.figure(n));
+        format!("{median} ({min} to {max})")
+    }
+
+    fn figure(self, value: f64) -> String {
+        if self == Self::Checkpoints { value.to_string() } else { rounded(value) }
     }
 
     fn of(self, sample: &Sample) -> Option<f64> {
@@ -98,6 +118,7 @@ impl Measure {
         match self {
             Self::Rate => Some(sample.rate / 1e6),
             Self::PeakMemory => Some(sample.peak_bytes / f64::from(1 << 20)),
+            Self::Checkpoints => Some(sample.checkpoints.into()),
             Self::P50 => micros(0.5),
             Self::P99 => micros(0.99),
             Self::P999 => micros(0.999),
@@ -128,17 +149,11 @@ impl fmt::Display for Measure {
         f.write_str(match self {
             Self::Rate => "rate",
             Self::PeakMemory => "peak memory",
+            Self::Checkpoints => "checkpoints",
             Self::P50 => "p50",
             Self::P99 => "p99",
             Self::P999 => "p99.9",
         })
-    }
-}
-
-impl fmt::Display for Summary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [median, min, max] = [self.median, self.min, self.max].map(rounded);
-        write!(f, "{median} ({min} to {max})")
     }
 }
 

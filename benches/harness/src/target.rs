@@ -16,6 +16,8 @@ pub struct Target {
     pub factor: f64,
     /// Whom Koel is compared with.
     pub rivals: &'static [Engine],
+    /// Whether the lead counts only if each of Koel's runs completed a checkpoint.
+    pub needs_checkpoints: bool,
 }
 
 /// Whether a target was reached.
@@ -27,12 +29,19 @@ pub enum Verdict {
     Missed,
     /// Nothing was missed, but these engines did not run.
     NotJudged(Vec<Engine>),
+    /// The lead is enough, but one of Koel's runs lacks the checkpoints that it was to pay for.
+    NoCheckpoint,
 }
 
 impl Target {
     /// A lead of `factor` in `measure` over each of `rivals`.
     pub fn new(measure: Measure, factor: f64, rivals: &'static [Engine]) -> Self {
-        Self { measure, factor, rivals }
+        Self { measure, factor, rivals, needs_checkpoints: false }
+    }
+
+    /// The same lead, in runs that each complete a checkpoint.
+    pub fn with_checkpoints(self) -> Self {
+        Self { needs_checkpoints: true, ..self }
     }
 
     /// The best rival that ran, and Koel's lead over it.
@@ -48,8 +57,11 @@ impl Target {
         let needed = [Engine::Koel].into_iter().chain(self.rivals.iter().copied());
         let absent: Vec<_> =
             needed.filter(|&engine| samples.summary(engine, self.measure).is_none()).collect();
+        let checkpoints = samples.summary(Engine::Koel, Measure::Checkpoints);
+        let took_none = checkpoints.is_some_and(|checkpoints| checkpoints.min == 0.0);
         match self.closest(samples) {
             Some((_, lead)) if lead < self.factor => Verdict::Missed,
+            _ if self.needs_checkpoints && took_none => Verdict::NoCheckpoint,
             _ if absent.is_empty() => Verdict::Met,
             _ => Verdict::NotJudged(absent),
         }
@@ -58,8 +70,9 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { measure, factor, rivals } = *self;
+        let Self { measure, factor, rivals, .. } = *self;
         let whose = match rivals {
+            [Engine::Baseline] => "Koel's own without".into(),
             [rival] => format!("{rival}'s"),
             _ => "the best peer's".into(),
         };
@@ -77,6 +90,7 @@ impl fmt::Display for Verdict {
         match self {
             Self::Met => f.write_str("met"),
             Self::Missed => f.write_str("**missed**"),
+            Self::NoCheckpoint => f.write_str("not judged: a run completed no checkpoint"),
             Self::NotJudged(absent) => {
                 let names: Vec<_> = absent.iter().map(Engine::to_string).collect();
                 write!(f, "not judged: {} not run", names.join(", "))
@@ -88,7 +102,10 @@ impl fmt::Display for Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Engine::{Flink, Koel, Renoir, Timely};
+    use crate::{
+        engine::Engine::{Baseline, Flink, Koel, Renoir, Timely},
+        statistics::Sample,
+    };
 
     fn twice_the_rate(runs: &[(Engine, f64)]) -> Verdict {
         Target::new(Measure::Rate, 2.0, &[Timely, Renoir]).judge(&Samples::of(runs))
@@ -111,6 +128,21 @@ mod tests {
         );
         assert_eq!(twice_the_rate(&[(Koel, 6.0), (Timely, 5.0)]), Verdict::Missed);
         assert_eq!(twice_the_rate(&[(Timely, 5.0), (Renoir, 5.0)]), Verdict::NotJudged(vec![Koel]));
+    }
+
+    #[test]
+    fn a_run_without_a_checkpoint_never_helps() {
+        let target = Target::new(Measure::Rate, 0.9, &[Baseline]).with_checkpoints();
+        let judge = |rate, counts: [u32; 3]| {
+            let mut samples = Samples::of(&[(Baseline, 10.0)]);
+            for checkpoints in counts {
+                samples.add(Koel, Sample { rate, checkpoints, ..Sample::default() });
+            }
+            target.judge(&samples)
+        };
+        assert_eq!(judge(9.5e6, [9, 1, 9]), Verdict::Met);
+        assert_eq!(judge(9.5e6, [9, 0, 9]), Verdict::NoCheckpoint);
+        assert_eq!(judge(8.5e6, [9, 0, 9]), Verdict::Missed);
     }
 
     #[test]

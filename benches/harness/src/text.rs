@@ -1,4 +1,4 @@
-//! The text of the word rows: Debian's `dict-gcide`, in UTF-8, ten times over.
+//! The text of the word rows: Debian's `dict-gcide`, in UTF-8, several times over.
 
 use std::{
     fs::{self, File},
@@ -8,35 +8,60 @@ use std::{
 
 use flate2::read::MultiGzDecoder;
 
-use crate::{Outcome, layout::Layout, row::Size};
+use crate::{Outcome, row::Size};
 
 const DICTIONARY: &str = "/usr/share/dictd/gcide.dict.dz";
 
-/// Where the text of this size is kept.
-pub fn path(layout: &Layout, size: Size) -> PathBuf {
-    let name = size.pick("gcide-ten-times.txt", "gcide-opening.txt");
-    layout.scratch.join(name)
+/// How much of the dictionary a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Text {
+    /// All of it, ten times over.
+    TenTimes,
+    /// All of it, three times over, for an engine that would take minutes over ten.
+    ThreeTimes,
+    /// Its first few megabytes.
+    Opening,
 }
 
-/// Writes the text to `path`, unless an earlier run has.
-pub fn prepare(path: &Path, size: Size) -> Outcome<()> {
+impl Text {
+    /// Where this text is kept in `folder`. At the quick size, the opening stands in for it.
+    pub fn path(self, folder: &Path, size: Size) -> PathBuf {
+        folder.join(size.pick(self, Self::Opening).name())
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::TenTimes => "gcide-ten-times.txt",
+            Self::ThreeTimes => "gcide-three-times.txt",
+            Self::Opening => "gcide-opening.txt",
+        }
+    }
+}
+
+/// Writes the text whose [`Text::path`] is `path`, unless an earlier run has.
+pub fn prepare(path: &Path) -> Outcome<()> {
     if path.exists() {
         return Ok(());
     }
+    let texts = [Text::TenTimes, Text::ThreeTimes, Text::Opening];
+    let (bytes, copies) = match texts.into_iter().find(|text| path.ends_with(text.name())) {
+        Some(Text::TenTimes) => (u64::MAX, 10),
+        Some(Text::ThreeTimes) => (u64::MAX, 3),
+        Some(Text::Opening) => (5_000_000, 1),
+        None => return Err(format!("no text is kept in {}", path.display()).into()),
+    };
     eprintln!("preparing {}", path.display());
     let dictionary = File::open(DICTIONARY).map_err(|error| {
         format!("the word rows read {DICTIONARY} ({error}): run `apt-get install dict-gcide`")
     })?;
     let mut latin1 = Vec::new();
-    MultiGzDecoder::new(dictionary)
-        .take(size.pick(u64::MAX, 5_000_000))
-        .read_to_end(&mut latin1)?;
+    MultiGzDecoder::new(dictionary).take(bytes).read_to_end(&mut latin1)?;
     let text: String = latin1.into_iter().map(char::from).collect();
 
     // An interrupted run must not leave a short text under the final name.
     let partial = path.with_extension("partial");
     let mut file = File::create(&partial)?;
-    for _ in 0..size.pick(10, 1) {
+    for _ in 0..copies {
         file.write_all(text.as_bytes())?;
     }
     // Write-back would otherwise compete with the first runs.

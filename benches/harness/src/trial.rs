@@ -2,8 +2,6 @@
 
 use std::{fs, process};
 
-use koel_workloads::{Task, Work};
-
 use crate::{
     Outcome,
     engine::Engine,
@@ -23,15 +21,18 @@ pub fn run_row(
     layout: &Layout,
 ) -> Outcome<Samples> {
     eprintln!("{}: finding the expected result", row.name);
-    let trial = |work| Trial::new(row, work, options, layout);
-    let usual = trial(&row.work)?;
-    let on_jvm = row.jvm_work.as_ref().map(trial).transpose()?;
+    let trial = Trial {
+        row,
+        expected: Expected::of(&row.work)?,
+        expected_on_jvm: row.jvm_work.as_ref().map(Expected::of).transpose()?,
+        threads: options.threads.get(),
+        layout,
+    };
 
     let mut samples = Samples::default();
-    let entrants = engines.iter().filter(|engine| row.engines.contains(engine));
+    let entrants = row.engines.iter().filter(|engine| engines.contains(&engine.built_as()));
     let entrants = entrants.map(|&engine| (engine, options.runs(engine)));
     for engine in alternate(entrants.collect()) {
-        let trial = on_jvm.as_ref().filter(|_| engine.is_jvm()).unwrap_or(&usual);
         let sample =
             trial.run(engine).map_err(|error| format!("{engine} in {}: {error}", row.name))?;
         let figures: Vec<_> = row.measures.iter().map(|m| m.describe(&sample)).collect();
@@ -54,35 +55,39 @@ fn alternate(mut entrants: Vec<(Engine, usize)>) -> Vec<Engine> {
     order
 }
 
-/// A task with its right result.
+/// A row with its right results.
 struct Trial<'a> {
-    task: Task,
+    row: &'a Row,
     expected: Expected,
-    heap_mib: u32,
+    expected_on_jvm: Option<Expected>,
+    threads: usize,
     layout: &'a Layout,
 }
 
-impl<'a> Trial<'a> {
-    fn new(row: &Row, work: &Work, options: &Options, layout: &'a Layout) -> Outcome<Self> {
-        Ok(Self {
-            task: Task { threads: options.threads.get(), work: work.clone(), state: None },
-            expected: Expected::of(work)?,
-            heap_mib: row.heap_mib,
-            layout,
-        })
-    }
-
+impl Trial<'_> {
     /// One run. Its folder is left behind only if it fails.
     fn run(&self, engine: Engine) -> Outcome<Sample> {
         let folder = self.layout.scratch.join(format!("run-{}", process::id()));
+        // A failed harness with the same process id may have left checkpoints to resume from.
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
         fs::create_dir_all(&folder)?;
+        let task = self.row.task(engine, self.threads, &folder.join("state"));
+        if let Some(state) = &task.state {
+            fs::create_dir(state)?;
+        }
         let stdout = folder.join("stdout");
-        let command = engine.command(&self.task, self.heap_mib, &folder, self.layout);
+        let command = engine.command(&task, self.row.heap_mib, &folder, self.layout);
         let usage = meter::measure(&command, &folder, &stdout)?;
-        let reported = self
-            .expected
+        let on_jvm = self.expected_on_jvm.as_ref().filter(|_| engine.is_jvm());
+        let expected = on_jvm.unwrap_or(&self.expected);
+        let reported = expected
             .check(&fs::read_to_string(&stdout)?)
             .map_err(|error| format!("wrong result in {}: {error}", stdout.display()))?;
+        if task.state.is_some() && reported.checkpoints.is_none() {
+            return Err("the program did not report its checkpoints".into());
+        }
         fs::remove_dir_all(folder)?;
 
         let seconds = if engine.is_jvm() {
@@ -91,9 +96,10 @@ impl<'a> Trial<'a> {
             usage.seconds
         };
         Ok(Sample {
-            rate: self.expected.tuples as f64 / seconds,
+            rate: expected.tuples as f64 / seconds,
             peak_bytes: usage.peak_bytes,
             latencies: reported.latencies,
+            checkpoints: reported.checkpoints.unwrap_or(0),
         })
     }
 }
