@@ -131,13 +131,11 @@ impl<I: Iterator<Item: Data>, const PARALLEL: bool> Iter<I, PARALLEL> {
 
     #[cold]
     #[inline(never)]
-    fn next_sampled(&mut self, out: &mut Output<I::Item>) -> Result<Next> {
-        let Some((tuples, position)) = &mut self.current else { return Ok(Next::Done) };
-        let Some(tuple) = tuples.next() else { return Ok(self.end_part()) };
+    fn emit_sampled(&mut self, tuple: I::Item, out: &mut Output<I::Item>) -> Result<Next> {
+        let (_, position) = self.current.as_mut().expect("the tuple came from a part");
         if self.sampling {
             position.sample(&tuple)?;
         }
-        position.taken += 1;
         out.emit_owned(tuple);
         if let Some(next) = self.waiting.pop_front() {
             self.waiting.extend(self.current.replace(next));
@@ -153,10 +151,12 @@ impl<I: Iterator<Item: Data> + 'static, const PARALLEL: bool> Spout for Iter<I, 
 
     #[inline(always)]
     fn next(&mut self, out: &mut Self::Outputs) -> Result<Next> {
-        let unsampled = self.current.as_mut().filter(|(_, at)| !at.taken.is_multiple_of(SAMPLED));
-        let Some((tuples, position)) = unsampled else { return self.next_sampled(out) };
+        let Some((tuples, position)) = &mut self.current else { return Ok(Next::Done) };
         let Some(tuple) = tuples.next() else { return Ok(self.end_part()) };
         position.taken += 1;
+        if position.taken % SAMPLED == 1 {
+            return self.emit_sampled(tuple, out);
+        }
         out.emit_owned(tuple);
         Ok(Next::More)
     }

@@ -47,6 +47,16 @@ impl<T> Collected<T> {
         tuples
     }
 
+    /// Calls `look` with the tuples so far.
+    pub fn look<R>(&self, look: impl FnOnce(&[T]) -> R) -> R {
+        look(&self.0.contents.lock().0)
+    }
+
+    /// Whether the run has ended, so that no more tuples will come.
+    pub fn has_ended(&self) -> bool {
+        self.0.contents.lock().1
+    }
+
     /// Waits until `condition` holds for the tuples of a topology that was started.
     ///
     /// # Panics

@@ -15,3 +15,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/api.md")]
 struct ApiGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guarantees.md")]
+struct Guarantees;

@@ -72,7 +72,7 @@ pub struct DeadLetter {
 impl DeadLetter {
     /// The tuple itself, as the owned form of the bolt's input: `String` for `str`.
     pub fn tuple<T: Data>(&self) -> Result<T> {
-        Ok(codec::decode(&self.encoded)?)
+        codec::decode(&self.encoded)
     }
 }
 
@@ -89,7 +89,7 @@ pub(crate) enum Remedy {
     /// Fail the messages that the tuple came from, so that their spouts replay them.
     Replay,
     Drop,
-    DeadLetter(Retries, RefCell<Output<DeadLetter>>),
+    DeadLetter(Retries, Box<RefCell<Output<DeadLetter>>>),
 }
 
 /// One executor's error policy, for a component that learns of a tuple's failure outside `execute`.

@@ -10,7 +10,7 @@ use tempfile::tempdir;
 
 use super::wait_until;
 
-fn example(name: &str) -> Command {
+pub fn example(name: &str) -> Command {
     static BUILD: Once = Once::new();
     BUILD.call_once(|| {
         let mut build = Command::new(env!("CARGO"));
@@ -26,14 +26,14 @@ fn example(name: &str) -> Command {
     command
 }
 
-fn with_input(command: &mut Command, input: &[u8]) -> Output {
+pub fn with_input(command: &mut Command, input: &[u8]) -> Output {
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
     child.wait_with_output().unwrap()
 }
 
 /// The exit status, standard output and standard error.
-fn seen(output: Output) -> (i32, String, String) {
+pub fn seen(output: Output) -> (i32, String, String) {
     (
         output.status.code().unwrap(),
         String::from_utf8(output.stdout).unwrap(),
@@ -41,7 +41,7 @@ fn seen(output: Output) -> (i32, String, String) {
     )
 }
 
-fn signal(child: &Child, name: &str) {
+pub fn signal(child: &Child, name: &str) {
     assert!(
         Command::new("sh")
             .args(["-c", &format!("kill -{name} {}", child.id())])
@@ -52,7 +52,7 @@ fn signal(child: &Child, name: &str) {
 }
 
 /// What `wordcount` should print, counted a byte at a time.
-fn ranking(text: &str) -> String {
+pub fn ranking(text: &str) -> String {
     let mut counts = HashMap::<_, u64>::new();
     for word in
         text.as_bytes().split(|byte| b" \t\n\r\x0c".contains(byte)).filter(|word| !word.is_empty())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use koel::{Files, Next, Topology, ensure};
 use tempfile::tempdir;
 
-use super::{error, outcome, run, wait_until};
+use super::{error, lines_in, outcome, run, wait_until};
 
 /// The names in `folder`, and the sorted lines of those that end in `.txt`.
 fn contents(folder: &Path) -> (Vec<String>, Vec<String>) {
@@ -16,14 +16,7 @@ fn contents(folder: &Path) -> (Vec<String>, Vec<String>) {
         .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
     names.sort();
-    let text: String = names
-        .iter()
-        .filter(|name| name.ends_with(".txt"))
-        .map(|name| fs::read_to_string(folder.join(name)).unwrap())
-        .collect();
-    let mut lines: Vec<_> = text.lines().map(String::from).collect();
-    lines.sort();
-    (names, lines)
+    (names, lines_in(folder, "txt"))
 }
 
 #[test]

@@ -13,7 +13,7 @@ use super::Store;
 /// A piece of up to this size is kept in the index, which spares it a file and two syncs.
 const INLINE: usize = 4 << 10;
 /// A chain of more pieces has its small ones joined, until they make about `JOINED` bytes.
-const SHORT_CHAIN: usize = 8;
+const SHORT_CHAIN: usize = 16;
 const JOINED: usize = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -53,9 +53,10 @@ impl Encoder {
 
     #[inline(always)]
     fn number(&mut self, tag: u8, number: u64) -> Result<()> {
-        let length = (u64::BITS - number.leading_zeros()).div_ceil(8) as u8;
-        let tagged = u128::from(number) << 8 | u128::from(tag | length);
-        self.prefix(tagged.to_le_bytes(), usize::from(length) + 1);
+        let length = (number | 1).ilog2() as u8 / 8 + 1;
+        let mut tagged = [tag | length; 9];
+        tagged[1..].copy_from_slice(&number.to_le_bytes());
+        self.prefix(tagged, usize::from(length) + 1);
         Ok(())
     }
 

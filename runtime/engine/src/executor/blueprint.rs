@@ -76,9 +76,10 @@ impl Blueprint {
 
     fn context(&self, component: &Component, site: &Site, ports: &mut Ports) -> Context {
         let remedy = match self.settings.guarantee {
-            _ if component.dead_letters => {
-                Remedy::DeadLetter(component.retries, ports.output(Port::DEAD_LETTERS).into())
-            }
+            _ if component.dead_letters => Remedy::DeadLetter(
+                component.retries,
+                Box::new(ports.output(Port::DEAD_LETTERS).into()),
+            ),
             // A helper works on many tuples at once, so it cannot give up just one.
             _ if component.helper => Remedy::RollBack,
             Guarantee::ExactlyOnce => Remedy::RollBack,

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::tuple::Data;
 
@@ -23,8 +23,17 @@ pub trait State: Data + Default + Sealed {
 pub trait Sealed {}
 
 /// One value for each key, or none.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(transparent)]
 pub struct Value<T>(Option<T>);
+
+/// By hand, so that it is inlined into the loop that writes a checkpoint.
+impl<T: Serialize> Serialize for Value<T> {
+    #[inline(always)]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
 
 impl<T> Value<T> {
     /// The value, if one is set.

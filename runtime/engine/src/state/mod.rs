@@ -33,6 +33,8 @@ pub struct KeyedState<K, S> {
     groups: Box<[Table<S>; KEY_GROUPS]>,
     seed: u64,
     scratch: Vec<u8>,
+    /// Whether changes are marked, for checkpoints.
+    marked: bool,
     written: Written,
     expiry: Option<Expiry>,
     /// Whether a tuple's changes may have to be undone, and the last one's key, hash and earlier state.
@@ -49,12 +51,13 @@ impl<K: Data, S: State> KeyedState<K, S> {
         Self::with(context.seed, context.has_store(), context.time_to_live, undoable)
     }
 
-    fn with(seed: u64, saved: bool, time_to_live: Option<Duration>, undoable: bool) -> Self {
-        let noted = Noted { changes: saved, times: time_to_live.is_some() };
+    fn with(seed: u64, marked: bool, time_to_live: Option<Duration>, undoable: bool) -> Self {
+        let noted = Noted { changes: marked, times: time_to_live.is_some() };
         Self {
             groups: Box::new(std::array::from_fn(|_| Table::new(seed, noted))),
             seed,
             scratch: Vec::new(),
+            marked,
             written: Written::default(),
             expiry: time_to_live.map(Expiry::new),
             undoable,
@@ -181,7 +184,10 @@ impl<K: Data, S: State> KeyedState<K, S> {
 
     #[inline(never)]
     fn prefetch(&self, hashes: &[u32]) {
-        hashes.iter().for_each(|&hash| self.groups[key_group(hash)].prefetch(hash));
+        let each = |marked| {
+            hashes.iter().for_each(|&hash| self.groups[key_group(hash)].prefetch(hash, marked))
+        };
+        if self.marked { each(true) } else { each(false) }
     }
 
     /// Moves all state out. Each key group's memory is freed as the iterator passes it.

@@ -1,14 +1,15 @@
 //! Writes keyed state for a checkpoint, and reads it back.
 //!
 //! Each key group that has something to say is one section: a header, and then a record for each
-//! key. A key that is gone has a record with empty state. Later records replace earlier ones.
+//! key. A key that is gone has a record with empty state. Later records replace earlier ones, and
+//! a section that has the whole group replaces all before it.
 
+use std::mem;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 
-use super::marks::Mark;
 use super::table::Table;
 use super::{KeyedState, State, expiry};
 use crate::checkpoint::{Section, sections};
@@ -51,6 +52,8 @@ pub(super) struct Written {
     records: usize,
     /// The mean size of a record in the last save.
     record_bytes: usize,
+    /// Its pieces, whose memory is used again once they are stored. Fresh memory costs page faults.
+    pieces: Vec<Bytes>,
 }
 
 impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
@@ -65,20 +68,29 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
             self.groups.iter().find_map(Table::any_value).map_or(Ok(()), codec::prove)?;
         }
         let mut expected = records * (self.written.record_bytes + 1);
+        let spares = mem::take(&mut self.written.pieces).into_iter().flat_map(Bytes::try_into_mut);
+        let mut spares = spares.map(|mut spare| {
+            spare.clear();
+            Vec::from(spare)
+        });
         let (mut pieces, mut bytes) = (Vec::<Bytes>::new(), Vec::new());
         for (group, table) in self.groups.iter_mut().enumerate() {
-            if (if all { table.len() } else { table.changes() }) > 0 {
+            let whole = all || !table.knows_changes();
+            if (whole && !all) || (if all { table.len() } else { table.changes() }) > 0 {
                 if bytes.is_empty() {
-                    bytes.reserve(expected.min(PIECE + PIECE / 4));
+                    // Large buffers are all of one size, so that any spare one fits.
+                    let wanted = if expected < PIECE / 32 { expected } else { PIECE + PIECE / 4 };
+                    let fits = |spare: &Vec<u8>| (wanted..=4 * wanted).contains(&spare.capacity());
+                    bytes = spares.find(fits).unwrap_or_else(|| Vec::with_capacity(wanted));
                 }
                 let mut section = Section::after(bytes);
-                write_group(&mut section.encoder, group, table, all, self.expiry.is_some())?;
+                write_group(&mut section.encoder, group, table, whole, self.expiry.is_some())?;
                 bytes = section.end();
             }
             table.note_saved();
             if bytes.len() >= PIECE {
                 expected = expected.saturating_sub(bytes.len());
-                pieces.push(std::mem::take(&mut bytes).into());
+                pieces.push(mem::take(&mut bytes).into());
             }
         }
         pieces.push(bytes.into());
@@ -86,7 +98,7 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
         let size: usize = pieces.iter().map(Bytes::len).sum();
         written.record_bytes = size.checked_div(records).unwrap_or(written.record_bytes);
         written.records = records + if all { 0 } else { written.records };
-        written.is_current = true;
+        (written.is_current, written.pieces) = (true, pieces.clone());
         Ok((pieces, !all))
     }
 
@@ -94,7 +106,10 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
         let now = expiry::now();
         for section in sections(piece) {
             let mut section = section?;
-            let (group, keys, timed): (usize, usize, bool) = section.value()?;
+            let (group, keys, whole, timed): (usize, usize, bool, bool) = section.value()?;
+            if whole && groups.contains(&group) {
+                self.groups[group].drain(|_, _| ()).for_each(drop);
+            }
             while groups.contains(&group) && !section.is_empty() {
                 let key = read_key(&mut section)?;
                 let touched = if timed { section.value()? } else { now };
@@ -105,13 +120,7 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
                     key.decode::<K>().map(|own| EncodedKey::new(&own, &mut self.scratch) == key);
                 ensure!(written.unwrap_or(false), "its keys are of another type");
                 let table = &mut self.groups[group];
-                table.restore(
-                    key,
-                    hash,
-                    state,
-                    Mark { changed: false, saved: true, touched },
-                    keys,
-                );
+                table.restore(key, hash, state, touched, keys);
                 self.written.records += 1;
             }
         }
@@ -120,6 +129,7 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
 
     fn continue_chain(&mut self) {
         self.written.is_current = true;
+        self.groups.iter_mut().for_each(Table::note_saved);
     }
 
     fn keep(&mut self) {
@@ -140,31 +150,54 @@ fn write_group<S: State>(
     to: &mut Encoder,
     group: usize,
     table: &Table<S>,
-    all: bool,
+    whole: bool,
     timed: bool,
 ) -> Result<()> {
-    to.value(&(group, table.len(), timed))?;
-    table.unsaved(all, &S::default(), |key, touched, state| {
-        write_key(to, key)?;
-        if timed {
-            to.value(&touched)?;
-        }
-        Ok(to.value(state)?)
-    })
+    to.value(&(group, table.len(), whole, timed))?;
+    for key in table.removed().filter(|_| !whole) {
+        write_record(to, key, timed.then_some(0), &S::default())?;
+    }
+    table.unsaved(
+        whole,
+        #[inline(always)]
+        |key, touched, state| write_record(to, key, timed.then_some(touched), state),
+    )
 }
 
-/// A short key is its tag, a byte that says where its payload's zeros end and start again, and
-/// what lies between.
+#[inline(always)]
+fn write_record<S: State>(
+    to: &mut Encoder,
+    key: EncodedKey<'_>,
+    touched: Option<u64>,
+    state: &S,
+) -> Result<()> {
+    write_key(to, key)?;
+    if let Some(touched) = touched {
+        to.value(&touched)?;
+    }
+    Ok(to.value(state)?)
+}
+
+/// A short key is its tag, a byte that says how many zeros of its payload are skipped and how
+/// many bytes follow, and those bytes.
 #[inline(always)]
 fn write_key(to: &mut Encoder, key: EncodedKey<'_>) -> Result<()> {
     match key {
         EncodedKey::Short(short) => {
-            let whole = u128::from_le_bytes(short.to_bytes());
-            let (tag, payload) = ((whole >> 120) as u8, whole << 8 >> 8);
-            let skipped = payload.trailing_zeros() / 8 % 16;
-            let length = 16 - payload.leading_zeros() / 8 - skipped;
-            to.prefix([tag, (skipped << 4 | length) as u8], 2);
-            to.prefix((payload >> (8 * skipped)).to_le_bytes(), length as usize);
+            let (bytes, [low, high]) = (short.to_bytes(), short.payload());
+            let tag = bytes[Short::CAPACITY];
+            if high == 0 {
+                // An integer is big-endian, so its zeros are in front. Text has them behind.
+                let skipped = (low | 1 << 63).trailing_zeros() / 8;
+                let rest = low >> (8 * skipped);
+                let length = (rest | 1).ilog2() / 8 + 1;
+                to.prefix([tag, (skipped << 4 | length) as u8], 2);
+                to.prefix(rest.to_le_bytes(), length as usize);
+            } else {
+                let length = high.ilog2() / 8 + 9;
+                to.prefix([tag, length as u8], 2);
+                to.prefix(bytes, length as usize);
+            }
         }
         EncodedKey::Long(bytes) => {
             to.bytes.push(LONG);

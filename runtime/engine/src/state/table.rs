@@ -44,8 +44,10 @@ struct Rest {
     garbage: usize,
     seed: u64,
     noted: Noted,
-    /// The keys that the last checkpoint has, and that were removed since.
-    removed: Vec<OwnedKey>,
+    /// The keys that have gone since the last checkpoint, unless they came to outnumber the rest.
+    removed: Option<Vec<OwnedKey>>,
+    /// The key that was added last, if that was since the checkpoint.
+    newest: Option<Short>,
 }
 
 fn vacant_slots<V: Default>(count: usize) -> Box<[Slot<V>]> {
@@ -86,9 +88,12 @@ impl<V: Default> Table<V> {
         self.wrap(hash as usize)
     }
 
-    /// Starts loading the slot that `entry` will look at first.
+    /// Starts loading the slot that `entry` will look at first, and if it is `marked` its mark.
     #[inline(always)]
-    pub fn prefetch(&self, hash: u32) {
+    pub fn prefetch(&self, hash: u32, marked: bool) {
+        if marked {
+            self.marks.prefetch(self.home(hash));
+        }
         let slot = self.slots.as_ptr().wrapping_add(self.home(hash));
         prefetch(slot);
         if size_of::<Slot<V>>() > 32 {
@@ -160,6 +165,7 @@ impl<V: Default> Table<V> {
             at = self.probe(hash, |_| false);
         }
         self.rest.keys += 1;
+        self.rest.newest = Some(key);
         self.slots[at].key = key;
         at
     }
@@ -239,9 +245,13 @@ impl<V: Default> Table<V> {
 
     /// Empties a slot, and moves back the slots that had been pushed past it.
     fn vacate(&mut self, mut hole: usize) {
-        if self.marks.get(hole).saved {
-            let key = OwnedKey::new(self.get(hole).0);
-            self.rest.removed.push(key);
+        let Rest { removed, newest, long, keys, .. } = &mut *self.rest;
+        // A tuple that only looks for its key adds it and takes it away again.
+        if newest.take() != Some(self.slots[hole].key) {
+            removed.take_if(|removed| {
+                removed.push(OwnedKey::new(resolve(self.slots[hole].key, long)));
+                removed.len() > *keys
+            });
         }
         self.marks.set(hole, Mark::default());
         self.rest.keys -= 1;
@@ -272,7 +282,7 @@ impl<V: Default> Table<V> {
                     self.slots[at].key = self.store_long(&old[bytes], hash);
                 }
             }
-            self.rest.garbage = 0;
+            (self.rest.garbage, self.rest.newest) = (0, None);
         }
     }
 
@@ -294,50 +304,67 @@ impl<V: Default> Table<V> {
 impl<V: State> Table<V> {
     /// How many keys have changed or gone since the last checkpoint.
     pub fn changes(&self) -> usize {
-        self.marks.count_changed() + self.rest.removed.len()
+        let changed =
+            self.marks.changed().iter().map(|word| word.count_ones() as usize).sum::<usize>();
+        self.rest.removed.as_ref().map_or(self.len(), |removed| changed + removed.len())
+    }
+
+    /// Whether it knows how it differs from the last checkpoint.
+    pub fn knows_changes(&self) -> bool {
+        self.rest.removed.is_some()
     }
 
     pub fn any_value(&self) -> Option<&V> {
         self.positions().next().map(|at| self.get(at).1)
     }
 
-    /// Calls `save` with each change, or with `all` each key, its time and its value. A key that
-    /// has gone has the `empty` one.
+    pub fn removed(&self) -> impl Iterator<Item = EncodedKey<'_>> {
+        self.rest.removed.iter().flatten().map(OwnedKey::encoded)
+    }
+
+    /// Calls `save` with each key that has changed, or with `all` each key, its time and its value.
     #[inline(always)]
     pub fn unsaved(
         &self,
         all: bool,
-        empty: &V,
         mut save: impl FnMut(EncodedKey<'_>, u64, &V) -> Result<()>,
     ) -> Result<()> {
-        if !all {
-            self.rest.removed.iter().try_for_each(|key| save(key.encoded(), 0, empty))?;
+        let (blocks, changed) = (self.slots.chunks(64), self.marks.changed());
+        for (number, (slots, &word)) in blocks.zip(changed).enumerate() {
+            let mut left = word;
+            if all {
+                let taken = slots.iter().rev().map(|slot| u64::from(slot.key != Short::VACANT));
+                left = taken.fold(0, |word, bit| word << 1 | bit);
+            }
+            while left != 0 {
+                let at = left.trailing_zeros() as usize;
+                left &= left - 1;
+                let ahead = slots.as_ptr().wrapping_add(at + 128).cast::<u8>();
+                [ahead, ahead.wrapping_add(64)].into_iter().for_each(prefetch);
+                let touched = self.marks.get(number * 64 + at).touched;
+                save(resolve(slots[at].key, &self.rest.long), touched, &slots[at].value)?;
+            }
         }
-        self.marks.unsaved(all).try_for_each(|at| {
-            prefetch(self.slots.as_ptr().wrapping_add(at + 64));
-            let (key, value) = self.get(at);
-            save(key, self.marks.get(at).touched, value)
-        })
+        Ok(())
     }
 
     pub fn note_saved(&mut self) {
-        self.marks.note_saved();
-        self.rest.removed = Vec::new();
+        self.marks.clear_changes();
+        (self.rest.removed, self.rest.newest) = (Some(Vec::new()), None);
     }
 
     /// Sets a key's value from a checkpoint, which had `keys` in this table.
-    pub fn restore(&mut self, key: EncodedKey<'_>, hash: u32, value: V, mark: Mark, keys: usize) {
+    pub fn restore(&mut self, key: EncodedKey<'_>, hash: u32, value: V, touched: u64, keys: usize) {
         // The records are in the order of the slots, and would pile up in a smaller table.
         while room(self.slots.len()) < keys.min(room(MAX_SLOTS)) && !value.is_empty() {
             self.resize(self.slots.len() * 2);
         }
         let at = self.entry(key, hash);
         if value.is_empty() {
-            self.marks.set(at, Mark::default());
             return self.vacate(at);
         }
         self.slots[at].value = value;
-        self.marks.set(at, mark);
+        self.marks.set(at, Mark { changed: false, touched });
     }
 }
 

@@ -48,9 +48,12 @@ struct Rooting<T: Tuple + ?Sized> {
     book: Rc<Book>,
     number: usize,
     outlet: RefCell<Outlet<T>>,
-    /// By slot, each message with the executor that a direct output sent it to.
-    kept: RefCell<Vec<Option<(usize, T::Owned)>>>,
+    /// By slot.
+    kept: RefCell<Vec<Option<Kept<T>>>>,
 }
+
+/// A message, after the executor that a direct output sent it to.
+type Kept<T> = (usize, <T as ToOwned>::Owned);
 
 impl<T: Tuple + ?Sized> Rooting<T> {
     #[inline]
@@ -62,7 +65,13 @@ impl<T: Tuple + ?Sized> Rooting<T> {
             if kept.len() <= tree.slot() {
                 kept.resize_with(tree.slot() + 1, || None);
             }
-            kept[tree.slot()] = Some((executor, tuple.to_owned()));
+            match &mut kept[tree.slot()] {
+                Some((to, copy)) => {
+                    *to = executor;
+                    tuple.clone_into(copy);
+                }
+                vacant => *vacant = Some((executor, tuple.to_owned())),
+            }
         }
         let _within = self.book.tracker.enter_trees(Trees::One(tree), id);
         self.outlet.borrow_mut().push_to(executor, tuple);
@@ -96,7 +105,10 @@ impl<T: Tuple + ?Sized> Callee<T> for Rc<Rooting<T>> {
 
 impl<T: Tuple + ?Sized> Keeper for Rooting<T> {
     fn release(&self, slot: usize) {
-        self.kept.borrow_mut()[slot] = None;
+        // The memory of short text is used again. How much another type holds is not known.
+        let is_text = size_of::<&T>() > size_of::<usize>();
+        self.kept.borrow_mut()[slot]
+            .take_if(|(_, copy)| !is_text || size_of_val::<T>((*copy).borrow()) > 256);
     }
 
     fn replay(&self, slot: usize) {
