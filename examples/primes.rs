@@ -68,7 +68,10 @@ impl Replayable for Candidates {
     }
 
     fn resume(&mut self, from: Resume<Self::Position>, _: &mut Context) -> Result<()> {
-        ensure!(from.all.iter().all(|(below, _)| *below == self.below), "it had another limit");
+        ensure!(
+            from.all.iter().all(|(below, _)| *below == self.below),
+            "`--state` is of another limit"
+        );
         self.left = from.share.into_iter().map(|(_, range)| range).collect();
         Ok(())
     }

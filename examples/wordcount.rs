@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fmt::{self, Write};
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -33,10 +33,6 @@ fn main() -> ExitCode {
     // Freed state then goes back to the system at once, while the report takes its place.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let (topology, args) = Topology::with_args::<Args>();
-    if args.follow && args.output.as_ref().is_some_and(|output| is_within(output, &args.files)) {
-        eprintln!("error: --output is inside a followed folder, so the counts would be counted");
-        return ExitCode::FAILURE;
-    }
     let words = topology
         .spout("lines", Lines::new(args.files).follow(args.follow).rate(args.rate))
         .bolt("split", |line, out| {
@@ -57,12 +53,4 @@ fn main() -> ExitCode {
 
 fn row((word, count): &(String, u64), line: &mut String) -> fmt::Result {
     write!(line, "{word}\t{count}")
-}
-
-fn is_within(path: &Path, folders: &[PathBuf]) -> bool {
-    let real = |path: &Path| path.canonicalize().ok();
-    let above = path::absolute(path).ok().and_then(|path| path.ancestors().find_map(real));
-    above.is_some_and(|above| {
-        folders.iter().filter_map(|folder| real(folder)).any(|folder| above.starts_with(folder))
-    })
 }

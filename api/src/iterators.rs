@@ -177,7 +177,10 @@ impl<I: Iterator<Item: Data>, const PARALLEL: bool> Replayable for Iter<I, PARAL
     fn resume(&mut self, from: Resume<Position>, _: &mut Context) -> Result<()> {
         for position in from.share {
             let mut tuples = self.make.lock()(position.share);
-            ensure!(position.catch_up(&mut tuples)?, "its iterator gives other tuples than before");
+            ensure!(
+                position.catch_up(&mut tuples)?,
+                "its iterator gives other tuples than before the checkpoint: give another `--state`"
+            );
             if position.ended {
                 self.ended.push(position);
             } else {

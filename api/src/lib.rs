@@ -21,6 +21,7 @@
 mod aggregates;
 mod asynchronous;
 mod closures;
+mod folders;
 mod groupings;
 mod iterators;
 mod keyed;

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::task::Poll;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use koel_engine::{
     Anchor, Bolt, Context, Data, Ending, ExecutorState, Guarantee, Saved, Snapshot, Tuple,
-    permanent,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -62,6 +62,12 @@ pub trait TwoPhaseSink: 'static {
     fn is_due(&self, _idle: bool) -> bool {
         false
     }
+
+    /// Whether it holds so much that the next checkpoint should not wait for its time. It is asked
+    /// after each tuple.
+    fn is_full(&self) -> bool {
+        false
+    }
 }
 
 /// What [`Stream::sink`](crate::Stream::sink) takes: a [`Bolt`] with no outputs, or a [`TwoPhaseSink`].
@@ -98,6 +104,9 @@ impl<S: TwoPhaseSink> IntoSink<S::Input, TwoPhase<S>> for S {
             governed: false,
             unacked: Anchor::default(),
             most_unacked: usize::MAX,
+            hurry: None,
+            has_hurried: false,
+            failure: None,
         }
     }
 }
@@ -112,6 +121,11 @@ pub struct TwoPhase<S: TwoPhaseSink> {
     governed: bool,
     unacked: Anchor,
     most_unacked: usize,
+    /// Asks for a checkpoint, once for each transaction.
+    hurry: Option<Box<dyn Fn()>>,
+    has_hurried: bool,
+    /// A commit that failed in `execute`. It is returned from `poll`, as it is not that tuple's fault.
+    failure: Option<Error>,
 }
 
 /// What each executor keeps in a checkpoint.
@@ -124,6 +138,8 @@ struct Books<T> {
 
 impl<S: TwoPhaseSink> TwoPhase<S> {
     fn prepare_open(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.has_hurried = false;
         if let Some(transaction) = self.sink.prepare(self.books.next_number)? {
             self.books.prepared.push(transaction);
             self.books.next_number += 1;
@@ -174,6 +190,7 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
             context.tick_every(context.tick_period().map_or(period, |own| own.min(period)));
         }
         self.governed = context.has_store() && !self.is_tracked();
+        self.hurry = Some(Box::new(context.checkpoint_trigger()));
         Ok(())
     }
 
@@ -183,11 +200,18 @@ impl<S: TwoPhaseSink> Bolt for TwoPhase<S> {
         if self.is_tracked() {
             self.unacked.add_current();
         }
-        if self.sink.is_due(false) || self.unacked.messages() >= self.most_unacked {
-            // No policy for this one tuple could make up for the others in the transaction.
-            self.commit_unless_governed().map_err(permanent)?;
+        if self.governed {
+            if self.sink.is_full() && !std::mem::replace(&mut self.has_hurried, true) {
+                self.hurry.as_ref().inspect(|hurry| hurry());
+            }
+        } else if self.sink.is_due(false) || self.unacked.messages() >= self.most_unacked {
+            self.failure = self.commit_unless_governed().err();
         }
         Ok(())
+    }
+
+    fn poll(&mut self, (): &mut ()) -> Result<Poll<()>> {
+        self.failure.take().map_or(Ok(Poll::Ready(())), Err)
     }
 
     fn tick(&mut self, (): &mut ()) -> Result<()> {

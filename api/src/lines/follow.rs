@@ -3,17 +3,17 @@
 //! A file is known by its inode, so one that is renamed is neither lost nor read again.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use itertools::Itertools;
 use koel_engine::Next;
 
 use super::buffer::LineBuffer;
-use super::listing::{files, identity, is_missing};
-use super::tail::{Bookmark, Refill, Tail, file_id, is_named_after};
-use super::{Position, Reader, Supply};
+use super::listing::{files, is_missing};
+use super::tail::{Refill, Tail, file_id};
+use super::{Position, Reader, Supply, rotation};
 
 /// How often the path is looked at.
 const POLL: Duration = Duration::from_millis(100);
@@ -52,74 +52,9 @@ impl Follow {
             next_scan: now,
         };
         follow.scan(now)?;
-        let root = identity(&follow.root);
-        let bookmarks = saved.iter().filter_map(|position| match position {
-            Position::Followed(bookmark) if identity(bookmark.root.path()) == root => {
-                Some(bookmark)
-            }
-            _ => None,
-        });
-        follow.resume(bookmarks.collect(), now)?;
+        rotation::resume(&follow.root, &mut follow.tails, saved, now)?;
         follow.begin_round(now)?;
         Ok(follow)
-    }
-
-    /// Finds each file again by its inode, or else by what was read of it: it may have been
-    /// rotated, by renaming or by copying, while nothing was following it.
-    fn resume(&mut self, bookmarks: Vec<&Bookmark>, now: Instant) -> Result<()> {
-        let known: HashMap<_, _> =
-            self.tails.iter().enumerate().map(|(at, tail)| (tail.id, at)).collect();
-        let mut moved = Vec::new();
-        for bookmark in bookmarks {
-            if !known.get(&bookmark.id).map_or(Ok(false), |&at| self.tails[at].go_to(bookmark))? {
-                moved.push(bookmark);
-            }
-        }
-        for bookmark in moved {
-            let path = bookmark.path.path();
-            if let Some(tail) = self.find_rotated(bookmark, now)? {
-                self.tails.insert(0, tail);
-                continue;
-            }
-            ensure!(
-                !path.exists(),
-                "{} has been replaced or shortened since the checkpoint, and no file beside it has what it held (to go on without the rest of that, move the new file away for one run)",
-                path.display()
-            );
-            tracing::warn!(
-                "{} has gone since the checkpoint, with any lines that were not read",
-                path.display()
-            );
-        }
-        Ok(())
-    }
-
-    /// The file that `bookmark` was in or was copied to, which may be outside the followed path.
-    fn find_rotated(&mut self, bookmark: &Bookmark, now: Instant) -> Result<Option<Tail>> {
-        let path = identity(bookmark.path.path());
-        let beside =
-            path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
-        for entry in beside.flatten() {
-            let Some(metadata) = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file)
-            else {
-                continue;
-            };
-            let (id, other) = (file_id(&metadata), entry.path());
-            if id != bookmark.id && other != path && !is_named_after(&other, &path) {
-                continue;
-            }
-            if let Some(at) = self.tails.iter().position(|tail| tail.id == id) {
-                if self.tails[at].go_to(bookmark)? {
-                    return Ok(Some(self.tails.remove(at)));
-                }
-            } else {
-                let mut tail = Tail::open(other.into(), now)?;
-                if tail.go_to(bookmark)? {
-                    return Ok(Some(tail));
-                }
-            }
-        }
-        Ok(None)
     }
 
     /// Opens the files that have appeared.
@@ -209,7 +144,7 @@ impl Follow {
 impl Reader for Follow {
     fn positions(&mut self, positions: &mut Vec<Position>) {
         positions.extend(
-            self.tails.iter().filter_map(|tail| tail.bookmark(&self.root)).map(Position::Followed),
+            self.tails.iter().map(|tail| tail.bookmark(&self.root)).map(Position::Followed),
         );
     }
 
@@ -241,6 +176,7 @@ impl Reader for Follow {
             .iter_mut()
             .filter(|tail| tail.is_caught_up())
             .map(|tail| &mut tail.buffer)
+            .update(|buffer| buffer.cut_off())
             .collect()
     }
 }

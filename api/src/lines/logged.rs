@@ -12,6 +12,7 @@ use std::task::Poll;
 
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
+use itertools::Itertools;
 use koel_engine::{Context, Next};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -86,10 +87,9 @@ impl Pipe {
             (seen.length, seen.digest, seen.ended) =
                 (offset + bytes.len() as u64, *digest, bytes.is_empty());
         }
-        if self.buffer.fill(&mut &bytes[..])?.is_empty() {
-            self.buffer.end();
-        }
-        Ok(())
+        // The end of the input ends no line yet. Ctrl-C also kills the writer, anywhere in a line,
+        // and the rest of that comes after the resume.
+        self.buffer.fill(&mut &bytes[..]).map(drop)
     }
 
     /// Like `accept`, and fails if a line is not text. Such a chunk must not get into the log,
@@ -207,6 +207,11 @@ impl Reader for LoggedPipes {
                 Poll::Pending => return Ok(Supply::None(Next::Idle)),
             }
         }
+    }
+
+    fn unfinished_lines(&mut self) -> Vec<&mut LineBuffer> {
+        let ended = self.pipes.iter_mut().filter(|pipe| pipe.seen.ended);
+        ended.map(|pipe| &mut pipe.buffer).update(|buffer| buffer.end()).collect()
     }
 
     fn positions(&mut self, positions: &mut Vec<Position>) {

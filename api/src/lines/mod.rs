@@ -6,6 +6,7 @@ mod listing;
 mod logged;
 mod pieces;
 mod pipes;
+mod rotation;
 mod stretches;
 mod tail;
 mod throttle;
@@ -15,7 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail, ensure};
 use koel_engine::{Context, ExecutorState, Next, Output, Replayable, Resume, Spout, permanent};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,7 @@ use self::pipes::{Feed, Pipes, pipe_name};
 use self::stretches::Stretch;
 use self::tail::Bookmark;
 use self::throttle::Throttle;
+use crate::folders::Folders;
 use crate::logged::cursor::Place;
 
 /// Emits the lines of files, folders and standard input, without their line endings.
@@ -68,11 +70,10 @@ pub struct LinesPosition(Position);
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Position {
-    /// What the spout was given, and how many bytes its files had.
+    /// What the spout was given.
     Input {
         paths: Vec<StoredPath>,
         follow: bool,
-        bytes: u64,
     },
     Read(Stretch),
     Followed(Bookmark),
@@ -90,7 +91,7 @@ trait Reader: Send {
     /// Hears that a checkpoint now holds this place in the log.
     fn release(&mut self, _place: Place) {}
 
-    /// The buffers that hold a last line with no newline, when the run is told to finish.
+    /// Ends the last lines that have no newline, when the run finishes, and returns their buffers.
     fn unfinished_lines(&mut self) -> Vec<&mut LineBuffer> {
         Vec::new()
     }
@@ -153,15 +154,17 @@ impl Lines {
         finished: bool,
         context: &Context,
     ) -> Result<()> {
-        let inputs = context.shared(|| self.find_inputs()).map_err(permanent)?;
-        let (Inputs { pipes, roots, files, throttle }, first) = (inputs, context.index() == 0);
-        let bytes = files.iter().map(|file| file.stamp.size).sum();
-        all.iter().try_for_each(|position| self.check_input(position, finished, bytes))?;
+        let Inputs { pipes, roots, files, throttle } = context.shared(|| self.find_inputs())?;
+        let first = context.index() == 0;
+        all.iter().try_for_each(|position| self.check_input(position, finished))?;
+        if first && (self.follow || context.has_store()) {
+            roots.iter().try_for_each(|root| Folders::of(context)?.read(root))?;
+        }
         self.throttle = throttle;
         let paths = self.paths.iter().map(|path| StoredPath::new(path)).collect();
-        self.settled.extend(first.then_some(Position::Input { paths, follow: self.follow, bytes }));
+        self.settled.extend(first.then_some(Position::Input { paths, follow: self.follow }));
         if !self.follow {
-            self.readers.push_back(Box::new(Pieces::new(&files, all, own, context)?));
+            self.readers.push_back(Box::new(Pieces::new(&files, all, own, finished, context)?));
         } else if !finished {
             for root in roots.into_iter().skip(context.index()).step_by(context.parallelism()) {
                 self.readers.push_back(Box::new(Follow::new(root, all)?));
@@ -207,8 +210,8 @@ impl Lines {
     }
 
     /// Paths may be added to a run that has not finished, but none taken away.
-    fn check_input(&self, position: &Position, finished: bool, bytes_now: u64) -> Result<()> {
-        let Position::Input { paths, follow, bytes } = position else { return Ok(()) };
+    fn check_input(&self, position: &Position, finished: bool) -> Result<()> {
+        let Position::Input { paths, follow } = position else { return Ok(()) };
         let now: HashSet<_> = self.paths.iter().map(|path| identity(path)).collect();
         let change = match paths.iter().find(|path| !now.contains(&identity(path.path()))) {
             Some(gone) => {
@@ -217,17 +220,12 @@ impl Lines {
             None if *follow != self.follow => {
                 format!("was {}following its files", if *follow { "" } else { "not " })
             }
-            None if finished
-                && !follow
-                && (*bytes < bytes_now || paths.len() < self.paths.len()) =>
-            {
+            None if finished && paths.len() < self.paths.len() => {
                 "has finished, and there is more input now".into()
             }
             None => return Ok(()),
         };
-        Err(permanent(anyhow!(
-            "the run in `--state` {change}: give the same input, or another `--state`"
-        )))
+        bail!("the run in `--state` {change}: give the same input, or another `--state`")
     }
 }
 
@@ -265,8 +263,12 @@ impl Spout for Lines {
     }
 
     fn finish(&mut self, out: &mut Output<str>) -> Result<()> {
-        for buffer in self.readers.iter_mut().flat_map(|reader| reader.unfinished_lines()) {
-            buffer.cut_off();
+        for buffer in self
+            .readers
+            .iter_mut()
+            .chain(&mut self.done)
+            .flat_map(|reader| reader.unfinished_lines())
+        {
             if buffer.has_line() {
                 buffer.take(1, u64::MAX, |line| out.emit(line)).map_err(permanent)?;
             }
@@ -290,7 +292,7 @@ impl Replayable for Lines {
     fn resume(&mut self, from: Resume<LinesPosition>, context: &mut Context) -> Result<()> {
         let [all, own] =
             [from.all, from.share].map(|list| Vec::from_iter(list.into_iter().map(|it| it.0)));
-        self.begin(&all, &own, from.finished, context)
+        self.begin(&all, &own, from.finished, context).map_err(permanent)
     }
 
     fn committed(&mut self, positions: Vec<LinesPosition>) -> Result<()> {

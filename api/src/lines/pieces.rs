@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use koel_engine::{Context, Counter, Next};
 
 use super::buffer::{LineBuffer, cannot_read};
 use super::listing::Listed;
-use super::stretches::{Stretch, remainder};
+use super::stretches::{Remainder, Stretch, remainder};
 use super::{Position, Reader, Supply};
 
 /// The lines of a file that start within `bytes`.
@@ -120,10 +120,19 @@ impl Pieces {
         files: &[Listed],
         all: &[Position],
         own: &[Position],
+        finished: bool,
         context: &Context,
     ) -> Result<Self> {
         let mut read: Vec<_> = stretches(own).cloned().collect();
-        let left = remainder(files, &Vec::from_iter(stretches(all)), &mut read)?;
+        let Remainder { left, new } =
+            remainder(files, &Vec::from_iter(stretches(all)), &mut read, finished).map_err(
+                |error| {
+                    anyhow!("{error:#}: put the input back as it was, or give another `--state`")
+                },
+            )?;
+        if context.has_store() && context.index() == 0 {
+            read.extend(new);
+        }
         let waiting = share(left, context.index(), context.parallelism());
         let length = |Piece { file, bytes }: &Piece| {
             bytes.end.min(file.stamp.size).saturating_sub(bytes.start)

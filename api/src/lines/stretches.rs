@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::buffer::{BLOCK, cannot_read};
 use super::listing::{Listed, Stamp, StoredPath, identity};
 
-/// Whole lines of a file that have been emitted.
+/// Whole lines of a file that have been emitted. Each file also has an empty one, from when it was listed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Stretch {
     path: StoredPath,
@@ -43,7 +43,7 @@ impl Stretch {
             is >= was,
             "{name} has been shortened from {was} to {is} bytes since the checkpoint"
         );
-        if file.stamp != self.stamp {
+        if file.stamp != self.stamp && !self.bytes.is_empty() {
             let same = self.is_in(file).with_context(|| cannot_read(&file.path))?;
             ensure!(same, "{name} has been replaced or changed since the checkpoint");
             self.stamp = file.stamp;
@@ -67,6 +67,7 @@ impl Stretch {
 
 /// The ranges of a file that are not in `read`. The last is open-ended.
 fn gaps(mut read: Vec<&Stretch>, size: u64) -> Vec<Range<u64>> {
+    read.retain(|stretch| !stretch.bytes.is_empty());
     read.sort_by_key(|stretch| stretch.bytes.start);
     let (mut gaps, mut reached) = (Vec::new(), 0);
     for stretch in &read {
@@ -77,36 +78,46 @@ fn gaps(mut read: Vec<&Stretch>, size: u64) -> Vec<Range<u64>> {
     gaps
 }
 
-/// The parts of `files` that are left to read after `all` stretches. Checks this executor's `own`.
+pub(super) struct Remainder {
+    pub left: Vec<(Listed, Range<u64>)>,
+    /// An empty stretch for each file that had none.
+    pub new: Vec<Stretch>,
+}
+
+/// What is left of `files` after `all` stretches. Checks this executor's `own`.
 pub(super) fn remainder(
     files: &[Listed],
     all: &[&Stretch],
     own: &mut [Stretch],
-) -> Result<Vec<(Listed, Range<u64>)>> {
+    finished: bool,
+) -> Result<Remainder> {
     let mut read = HashMap::<_, Vec<_>>::new();
     all.iter()
         .for_each(|it| read.entry((identity(it.path.path()), it.copy)).or_default().push(*it));
-    let (mut remainder, mut listed, mut new_sizes) = (Vec::new(), HashMap::new(), HashSet::new());
+    let (mut left, mut new, mut listed) = (Vec::new(), Vec::new(), HashMap::new());
     for file in files {
         let key = (identity(&file.path), file.copy);
         let stretches = read.remove(&key).unwrap_or_default();
-        new_sizes.extend(stretches.is_empty().then_some(file.stamp.size));
-        remainder
-            .extend(gaps(stretches, file.stamp.size).into_iter().map(|gap| (file.clone(), gap)));
+        let known = stretches.iter().map(|it| it.stamp.size.max(it.bytes.end)).max();
+        ensure!(
+            !finished || known.is_some_and(|size| size >= file.stamp.size),
+            "the run has finished, and {} is new or has grown since",
+            file.path.display()
+        );
+        new.extend(known.is_none().then(|| Stretch::new(file, 0..0, 0)));
+        left.extend(gaps(stretches, file.stamp.size).into_iter().map(|gap| (file.clone(), gap)));
         listed.insert(key, file);
     }
     // A file that was read to its end may be removed, but one that is renamed would be read twice.
+    let new_sizes: HashSet<_> = new.iter().map(|it| it.stamp.size).collect();
     for stretches in read.into_values() {
         let (name, size) = (stretches[0].path.path().display(), stretches[0].stamp.size);
-        let done = gaps(stretches.clone(), size).is_empty();
-        ensure!(
-            done && !new_sizes.contains(&size),
-            "{name} has been removed or renamed since the checkpoint"
-        );
+        let done = gaps(stretches.clone(), size).is_empty() && !new_sizes.contains(&size);
+        ensure!(done || size == 0, "{name} has been removed or renamed since the checkpoint");
     }
     for stretch in own {
         let file = listed.get(&(identity(stretch.path.path()), stretch.copy));
         file.map_or(Ok(()), |file| stretch.verify(file))?;
     }
-    Ok(remainder)
+    Ok(Remainder { left, new })
 }

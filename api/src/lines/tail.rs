@@ -6,7 +6,7 @@ use std::mem;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -32,6 +32,10 @@ pub(super) fn is_named_after(copy: &Path, original: &Path) -> bool {
     copy.len() > original.len() && matches!(rest, Some([b'.' | b'-' | b'_', ..]))
 }
 
+pub(super) fn nanoseconds(time: SystemTime) -> u128 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
+}
+
 pub(super) enum Refill {
     Line,
     CaughtUp,
@@ -45,7 +49,9 @@ pub(super) struct Bookmark {
     pub root: StoredPath,
     pub path: StoredPath,
     pub id: FileId,
-    position: u64,
+    pub position: u64,
+    /// When the file had last been written, in nanoseconds since 1970.
+    pub modified: u128,
     head: Bytes,
     last: Bytes,
     unread: Unread,
@@ -62,6 +68,7 @@ pub(super) struct Tail {
     position: u64,
     /// The size to read up to before the next file has its turn.
     size: u64,
+    modified: u128,
     /// The first and the last bytes read.
     head: Vec<u8>,
     last: Vec<u8>,
@@ -81,14 +88,14 @@ impl Tail {
             file,
             position: 0,
             size: 0,
+            modified: 0,
             head: Vec::new(),
             last: Vec::new(),
         })
     }
 
-    /// Where it is, unless that is at the start.
-    pub fn bookmark(&self, root: &Path) -> Option<Bookmark> {
-        (self.position > 0).then(|| Bookmark {
+    pub fn bookmark(&self, root: &Path) -> Bookmark {
+        Bookmark {
             root: StoredPath::new(root),
             path: StoredPath::new(self.buffer.name()),
             id: self.id,
@@ -96,7 +103,8 @@ impl Tail {
             head: self.head.clone().into(),
             last: self.last.clone().into(),
             unread: self.buffer.unread(),
-        })
+            modified: self.modified,
+        }
     }
 
     /// Goes to `bookmark`, if this file has the bytes that were read there. Says whether it has.
@@ -113,8 +121,16 @@ impl Tail {
         Ok(found)
     }
 
+    /// Whether this file, which has been measured, starts as `other` does.
+    pub fn starts_like(&self, other: &Self) -> Result<bool> {
+        let end = self.size.min(SAMPLE as u64);
+        Ok(self.sample(end)? == other.sample(end)?)
+    }
+
     pub fn measure(&mut self, now: Instant) -> Result<()> {
-        let size = self.file.metadata().with_context(|| cannot_read(self.buffer.name()))?.len();
+        let metadata = self.file.metadata().with_context(|| cannot_read(self.buffer.name()))?;
+        let size = metadata.len();
+        self.modified = nanoseconds(metadata.modified()?);
         if mem::replace(&mut self.size, size) != size {
             (self.changed, self.alive) = (now, now);
         }

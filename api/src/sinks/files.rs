@@ -13,6 +13,7 @@ use koel_engine::{Context, Guarantee, Tuple, permanent};
 use serde::{Deserialize, Serialize};
 
 use super::{BUFFER, Format};
+use crate::folders::Folders;
 use crate::two_phase::TwoPhaseSink;
 
 /// Writes a line for each tuple to files named `SINK-EXECUTOR-NUMBER.EXTENSION` in a folder.
@@ -129,7 +130,7 @@ fn cannot(action: &str, path: &Path) -> String {
     format!("cannot {action} {}", path.display())
 }
 
-/// Makes the folder's names, and its own name, survive a power cut.
+/// Makes the names in a folder survive a power cut.
 fn sync_folder(folder: &Path) -> Result<()> {
     File::open(folder).and_then(|open| open.sync_all()).with_context(|| cannot("write", folder))
 }
@@ -151,13 +152,21 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
             context.tick_every(period);
         }
         let ending = format!(".{}", self.extension);
-        let earlier = self.names()?.into_iter().find(|name| name.ends_with(&ending));
-        if let Some(earlier) = earlier.filter(|_| !context.resumes()) {
+        // After a resume, files that this sink or another of the topology may have written can stay.
+        let ours = |name: &str| {
+            let parts = name.rsplitn(3, '-').take(2).filter(|part| part.parse::<u64>().is_ok());
+            context.resumes() && parts.count() == 2
+        };
+        let mut names = self.names()?.into_iter();
+        if let Some(earlier) =
+            names.find(|name| name.strip_suffix(&ending).is_some_and(|it| !ours(it)))
+        {
             bail!(
                 "the output folder already holds {}: remove the earlier results or choose another folder",
                 self.folder.join(earlier).display()
             );
         }
+        Folders::of(context)?.write(&self.folder)?;
         if context.has_store() {
             // The folder itself may be new. One that cannot be read was not made just now.
             let above = path::absolute(&self.folder)?;

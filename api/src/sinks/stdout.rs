@@ -10,6 +10,9 @@ use koel_runner::write_stdout;
 use super::{BUFFER, Format};
 use crate::two_phase::TwoPhaseSink;
 
+/// An executor that holds this much asks for a checkpoint.
+const HELD: usize = 16 << 20;
+
 /// Prints a line for each tuple, as soon as the input pauses or 64 KiB have gathered. Lines from
 /// several executors do not mix.
 ///
@@ -59,5 +62,9 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Stdout<T> {
 
     fn is_due(&self, idle: bool) -> bool {
         idle || self.text.len() >= BUFFER
+    }
+
+    fn is_full(&self) -> bool {
+        self.text.len() >= HELD
     }
 }

@@ -43,6 +43,7 @@ pub struct Context {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) shared: Shared,
     pub(crate) lasting: Shared,
+    pub(crate) topology_wide: Shared,
     pub(crate) tick: Option<Duration>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) resumes: bool,
@@ -89,6 +90,22 @@ impl Context {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         self.lasting.get(make)
+    }
+
+    /// Like [`lasting`](Self::lasting), for what all components share.
+    #[doc(hidden)]
+    pub fn topology_wide<T: Clone + Send + 'static>(
+        &self,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.topology_wide.get(make)
+    }
+
+    /// What to call to have the next checkpoint taken as soon as may be.
+    #[doc(hidden)]
+    pub fn checkpoint_trigger(&self) -> impl Fn() + use<> {
+        let pace = self.policy.site().pace.clone();
+        move || pace.wants_checkpoint.set(true)
     }
 
     /// Whether the component has executor state in a checkpoint, which follows `open`.

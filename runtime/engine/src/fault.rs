@@ -72,7 +72,7 @@ impl fmt::Display for Fault {
         if self.outlook == Outlook::DropState {
             return write!(
                 text,
-                "`{component}` cannot resume from its stored state: {cause:#} (`--drop-state {component}` discards that state)"
+                "`{component}` cannot resume from its stored state: {cause:#} (`--drop-state {component}` discards it, and `{component}` starts as if it were new)"
             );
         }
         write!(text, "`{component}` failed")?;

@@ -175,6 +175,7 @@ pub struct Plan {
     pub(crate) components: Vec<Component>,
     pub(crate) edges: Vec<Edge>,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) shared: Shared,
 }
 
 impl Plan {

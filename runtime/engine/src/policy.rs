@@ -83,6 +83,23 @@ impl fmt::Display for DeadLetter {
     }
 }
 
+/// Warnings of one kind. They thin out, so that they cannot flood the log.
+#[derive(Default)]
+pub(crate) struct Warnings(Cell<u64>);
+
+impl Warnings {
+    pub fn give(&self, warning: impl FnOnce() -> String) {
+        self.0.update(|given| given + 1);
+        match self.0.get() {
+            ..=8 => tracing::warn!("{}", warning()),
+            given if given.is_power_of_two() => {
+                tracing::warn!("{} ({given} such so far)", warning())
+            }
+            _ => {}
+        }
+    }
+}
+
 pub(crate) enum Remedy {
     /// Fail the run, which may then restart from a checkpoint.
     RollBack,
@@ -100,12 +117,12 @@ struct Policy {
     remedy: Remedy,
     site: Site,
     metrics: Arc<Metrics>,
-    dropped: Cell<u64>,
+    warnings: Warnings,
 }
 
 impl ErrorPolicy {
     pub(crate) fn new(remedy: Remedy, site: Site, metrics: Arc<Metrics>) -> Self {
-        Self(Rc::new(Policy { remedy, site, metrics, dropped: Cell::new(0) }))
+        Self(Rc::new(Policy { remedy, site, metrics, warnings: Warnings::default() }))
     }
 
     /// Deals with a tuple that has now failed `attempts` times. Returns how long to wait before
@@ -147,15 +164,19 @@ impl ErrorPolicy {
         Ok(None)
     }
 
-    /// Each is counted, and the reports thin out so that they cannot flood the log.
-    fn drop_tuple(&self, failure: Failure) {
-        let Policy { site, metrics, dropped, .. } = &*self.0;
-        metrics.dropped.increment();
-        dropped.update(|dropped| dropped + 1);
-        if dropped.get() <= 8 || dropped.get().is_power_of_two() {
-            let fault = site.fault(failure.into());
-            tracing::warn!("{fault}; the tuple is dropped ({} in this executor)", dropped.get());
+    /// Deals with the failure of a paused iterator, whose tuple is long gone.
+    pub(crate) fn judge_iterator(&self, error: Error) -> Result<()> {
+        if matches!(self.remedy(), Remedy::Drop) {
+            self.judge(error, 1).map(drop)
+        } else {
+            Err(error)
         }
+    }
+
+    fn drop_tuple(&self, failure: Failure) {
+        let Policy { site, metrics, warnings, .. } = &*self.0;
+        metrics.dropped.increment();
+        warnings.give(|| format!("{}; the tuple is dropped", site.fault(failure.into())));
     }
 
     pub(crate) fn site(&self) -> &Site {
@@ -164,6 +185,11 @@ impl ErrorPolicy {
 
     pub(crate) fn remedy(&self) -> &Remedy {
         &self.0.remedy
+    }
+
+    /// Whether a failed try is taken back.
+    pub(crate) fn undoes(&self) -> bool {
+        matches!(self.remedy(), Remedy::DeadLetter(..))
     }
 
     pub(crate) fn visit_output(&self, visit: &mut dyn FnMut(&mut dyn AnyOutput)) {

@@ -75,7 +75,8 @@ fn summarise(report: &Report) {
 
 fn run_with_signals(plan: Plan, settings: Settings) -> Result<Report, RunError> {
     let signals = Signals::new([SIGINT, SIGTERM])?;
-    let (listening, resumable) = (signals.handle(), settings.store.is_some());
+    let listening = signals.handle();
+    let resumable = settings.store.as_ref().is_some_and(|store| store.is_durable());
     let run = Run::start(plan, settings)?;
     let control = run.control();
     let thread = thread::Builder::new().name("koel-signals".into());

@@ -9,19 +9,23 @@ use anyhow::Result;
 use bytes::Bytes;
 use koel_engine::{Log, Store, permanent};
 
-struct Durable(koel_store::Store);
+struct Bridge(koel_store::Store);
 
 pub(crate) fn open(location: &OsStr) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(Durable(koel_store::Store::open(location)?)))
+    Ok(Arc::new(Bridge(koel_store::Store::open(location)?)))
 }
 
 fn marked(error: koel_store::Error) -> anyhow::Error {
     if error.is_transient() { error.into() } else { permanent(error) }
 }
 
-impl Store for Durable {
+impl Store for Bridge {
     fn place(&self) -> &str {
         self.0.place()
+    }
+
+    fn is_durable(&self) -> bool {
+        self.0.is_durable()
     }
 
     fn latest(&self) -> Result<Option<Bytes>> {
@@ -50,7 +54,7 @@ impl Store for Durable {
 }
 
 struct SpoutLog {
-    store: Arc<Durable>,
+    store: Arc<Bridge>,
     spout: String,
 }
 

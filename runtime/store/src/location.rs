@@ -14,6 +14,9 @@ use walkdir::WalkDir;
 use crate::objects::{ENDING, Objects};
 use crate::{Error, Result};
 
+/// The place of a store that is only in memory.
+pub(crate) const MEMORY: &str = "memory://";
+
 /// Keeps other processes out of a folder. The system lets go of it if this one is killed.
 pub(crate) struct Lock(File);
 
@@ -30,7 +33,7 @@ pub(crate) fn open(location: &OsStr) -> Result<(Objects, Option<Lock>)> {
     };
     let mut url = Url::parse(text).map_err(|_| Error::Location(text.into()))?;
     match (url.scheme(), url.to_file_path()) {
-        ("memory", _) => Ok((Objects::new(Arc::new(InMemory::new()), "memory:/".into()), None)),
+        ("memory", _) => Ok((Objects::new(Arc::new(InMemory::new()), MEMORY.into()), None)),
         ("file", Ok(folder)) => open_folder(&folder),
         _ => {
             let _ = url.set_password(None);

@@ -55,7 +55,7 @@ impl Objects {
         self.find(name)?.ok_or_else(|| Error::Damaged(self.shown(name), "it is missing"))
     }
 
-    fn find(&self, name: &str) -> Result<Option<Bytes>> {
+    pub fn find(&self, name: &str) -> Result<Option<Bytes>> {
         match wait(async { self.store.get(&path(name)).await?.bytes().await }) {
             Ok(file) => envelope::open(name, self.shown(name), file).map(Some),
             Err(object_store::Error::NotFound { .. }) => Ok(None),

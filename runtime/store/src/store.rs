@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -19,6 +19,8 @@ use crate::{Error, Result};
 const MANIFESTS: &str = "manifests";
 const DATA: &str = "data";
 const LOGS: &str = "logs";
+/// Tells a store that has lost its manifest from a new one.
+const USED: &str = "used";
 
 /// The checkpoints and logs at one location.
 pub struct Store {
@@ -28,6 +30,7 @@ pub struct Store {
     /// Tells this writer's files from another's. It starts each manifest.
     writer: u64,
     data_files: AtomicU64,
+    has_published: AtomicBool,
     _lock: Option<Lock>,
 }
 
@@ -46,13 +49,18 @@ impl Store {
     }
 
     fn on(objects: Objects, lock: Option<Lock>) -> Self {
-        let (number, data_files) = Default::default();
-        Self { objects, number, writer: rand::random(), data_files, _lock: lock }
+        let (number, data_files, has_published) = Default::default();
+        Self { objects, number, writer: rand::random(), data_files, has_published, _lock: lock }
     }
 
     /// The location, for messages.
     pub fn place(&self) -> &str {
         &self.objects.place
+    }
+
+    /// Whether it outlives the process.
+    pub fn is_durable(&self) -> bool {
+        self.objects.place != location::MEMORY
     }
 
     /// The contents of the newest manifest. The next one that is published follows it.
@@ -61,10 +69,9 @@ impl Store {
     pub fn latest(&self) -> Result<Option<Bytes>> {
         let mut number = self.number.lock();
         let Some((newest, name)) = self.objects.list(MANIFESTS)?.pop() else {
-            return match self.objects.list(DATA)?.pop() {
-                Some((lost, _)) => self.objects.get(&manifest_name(lost)).map(|_| None),
-                None => Ok(None),
-            };
+            let missing =
+                || Error::Damaged(format!("{}/{MANIFESTS}/*", self.place()), "it is missing");
+            return self.objects.find(USED)?.map_or(Ok(None), |_| Err(missing()));
         };
         let mut manifest = self.objects.get(&name)?;
         *number = newest;
@@ -79,6 +86,10 @@ impl Store {
             return Err(self.fenced());
         }
         self.ensure_newest(*number + 1)?;
+        if !self.has_published.load(Ordering::Relaxed) {
+            self.objects.create(USED, Bytes::new())?;
+            self.has_published.store(true, Ordering::Relaxed);
+        }
         *number += 1;
         Ok(())
     }
@@ -224,11 +235,12 @@ mod tests {
     }
 
     #[test]
-    fn data_without_a_manifest_is_not_a_fresh_start() {
-        let [store, _] = two_runs();
-        store.put("data".into()).unwrap();
-        let error = store.latest().unwrap_err().to_string();
-        assert!(error.contains("shared/manifests/000000000001.koel is damaged: it is missing"));
+    fn a_store_that_has_lost_its_manifest_is_not_a_fresh_start() {
+        let [store, next] = two_runs();
+        store.publish(b"one").unwrap();
+        store.objects.remove(&manifest_name(1)).unwrap();
+        let error = next.latest().unwrap_err().to_string();
+        assert!(error.contains("shared/manifests/* is damaged: it is missing"));
     }
 
     #[test]

@@ -1,17 +1,15 @@
 //! Checkpoints inside one process: restarts, resumes at another parallelism, and their cost.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
 use koel::{
-    Bolt, Context, Ending, ExecutorState, Logged, Next, Output, Replayable, Replicated, Result,
-    Resume, Retries, Share, Spout, Stream, Topology, TwoPhaseSink, Value, bail, ensure,
+    Bolt, Context, Ending, ExecutorState, Next, Output, Replayable, Replicated, Result, Resume,
+    Retries, Saved, Share, Snapshot, Spout, Stream, Topology, TwoPhaseSink, Value, ensure,
 };
 use proptest::prelude::*;
 use tempfile::tempdir;
@@ -298,12 +296,13 @@ fn checkpoints_keep_completing_under_back_pressure() {
 /// An executor, and the number of one of its transactions.
 type Id = (usize, u64);
 
-/// A ledger of committed numbers, whose first commit of anything fails.
+/// A ledger of committed numbers, whose first commits fail.
 #[derive(Clone, Default)]
 struct Fickle {
     open: Vec<u64>,
     committed: Arc<Mutex<BTreeMap<Id, Vec<u64>>>>,
-    has_failed: Arc<AtomicBool>,
+    commits: Arc<AtomicU64>,
+    failures: u64,
     executor: usize,
 }
 
@@ -327,7 +326,7 @@ impl TwoPhaseSink for Fickle {
     }
 
     fn commit(&mut self, (id, numbers): &Self::Transaction) -> Result<()> {
-        ensure!(self.has_failed.swap(true, Relaxed), "the line is down");
+        ensure!(self.commits.fetch_add(1, Relaxed) >= self.failures, "the line is down");
         self.committed.lock().unwrap().insert(*id, numbers.clone());
         Ok(())
     }
@@ -335,7 +334,7 @@ impl TwoPhaseSink for Fickle {
 
 #[test]
 fn what_was_stored_but_not_committed_is_committed_by_the_next_run() {
-    let (state, sink) = (tempdir().unwrap(), Fickle::default());
+    let (state, sink) = (tempdir().unwrap(), Fickle { failures: 1, ..Fickle::default() });
     for threads in [3, 1] {
         let topology = checkpointed(state.path()).threads(threads);
         numbers(&topology, 50_000).sink("ledger", sink.clone()).retries(Retries::NONE);
@@ -345,6 +344,93 @@ fn what_was_stored_but_not_committed_is_committed_by_the_next_run() {
     let mut all: Vec<_> = sink.committed.lock().unwrap().values().flatten().copied().collect();
     all.sort();
     assert!(all.into_iter().eq(0..50_000));
+}
+
+#[test]
+fn a_commit_that_fails_again_in_recovery_restarts_and_is_never_dropped() {
+    let sink = Fickle { failures: 3, ..Fickle::default() };
+    let topology = checkpointed("memory://").drop_state("ledger");
+    topology.iter("numbers", 0..100).sink("ledger", sink.clone()).retries(QUICKLY);
+    assert_eq!(run(topology).restarts, 3);
+    assert!(sink.committed.lock().unwrap().values().flatten().copied().eq(0..100));
+}
+
+#[test]
+fn a_full_sink_brings_the_checkpoint_forward() {
+    #[derive(Clone)]
+    struct Small(u64);
+
+    impl TwoPhaseSink for Small {
+        type Input = u64;
+        type Transaction = u64;
+
+        fn write(&mut self, _: &u64) -> Result<()> {
+            self.0 += 1;
+            Ok(())
+        }
+
+        fn prepare(&mut self, _: u64) -> Result<Option<u64>> {
+            Ok(Some(std::mem::take(&mut self.0)))
+        }
+
+        fn commit(&mut self, _: &u64) -> Result<()> {
+            Ok(())
+        }
+
+        fn is_full(&self) -> bool {
+            self.0 >= 1000
+        }
+    }
+
+    let topology = checkpointed("memory://").checkpoint_interval(Duration::from_secs(3600));
+    numbers(&topology, u64::MAX).sink("small", Small(0));
+    let run = topology.start().unwrap();
+    wait_until(|| run.metrics().checkpoints() > 3);
+}
+
+#[test]
+fn a_list_that_only_grows_survives_with_and_without_dead_letters() {
+    #[derive(Clone, Default)]
+    struct Growing(Vec<u64>, usize);
+
+    impl ExecutorState for Growing {
+        fn save(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+            let saved = std::mem::replace(&mut self.1, self.0.len());
+            let from = if snapshot.keep_earlier() { saved } else { 0 };
+            self.0[from..].iter().try_for_each(|number| snapshot.add(number))
+        }
+
+        fn restore(&mut self, saved: &Saved, context: &mut Context) -> Result<()> {
+            self.0.restore(saved, context)
+        }
+    }
+
+    impl Bolt for Growing {
+        type Input = u64;
+        type Outputs = Output<usize>;
+
+        fn execute(&mut self, number: &u64, out: &mut Output<usize>) -> Result<()> {
+            self.0.push(*number);
+            out.emit(&self.0.len());
+            Ok(())
+        }
+
+        fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+            Some(self)
+        }
+    }
+
+    for dead_letters in [false, true] {
+        let state = tempdir().unwrap();
+        for limit in [10, 20] {
+            let (topology, gate) = (checkpointed(state.path()), Gate::new(limit, 30));
+            let lengths = topology.spout("gate", gate.clone()).apply("grow", Growing::default());
+            dead_letters.then(|| lengths.dead_letters(QUICKLY).collect("dead"));
+            let lengths = lengths.collect("lengths");
+            stop_at(topology, &gate);
+            assert_eq!(lengths.take().last(), Some(&(limit as usize)));
+        }
+    }
 }
 
 #[test]
@@ -390,74 +476,4 @@ fn a_barrier_waits_for_work_under_way() {
     }
     all.sort();
     assert!(all.into_iter().eq(0..60_000));
-}
-
-/// Sends the numbers of `range`, notes which were acknowledged, and stays open unless it is the `last`.
-fn logged(range: std::ops::Range<u64>, acked: &Arc<AtomicU64>, last: bool) -> Logged<u64> {
-    let acked = acked.clone();
-    Logged::new(move |inlet| {
-        for number in range {
-            let acked = acked.clone();
-            inlet.send(&number, move || acked.store(number + 1, Relaxed))?;
-        }
-        if !last {
-            std::mem::forget(inlet);
-        }
-        Ok(())
-    })
-}
-
-fn log_entries(state: &Path) -> usize {
-    fs::read_dir(state.join("logs/source")).unwrap().count()
-}
-
-#[test]
-fn what_a_logged_source_has_acknowledged_survives_restarts_and_aborts() {
-    let (state, acked) = (tempdir().unwrap(), Arc::new(AtomicU64::new(0)));
-    let has_failed = Arc::new(AtomicBool::new(false));
-    for (range, last) in [(0..5000, false), (5000..9000, true)] {
-        // The first run takes no checkpoint after its first, so only the log has its input.
-        let interval = Duration::from_millis(if last { 5 } else { 3_600_000 });
-        let topology = Topology::new().state(state.path()).checkpoint_interval(interval);
-        let has_failed = has_failed.clone();
-        let numbers = topology.spout("source", logged(range, &acked, last)).try_map(
-            "flaky",
-            move |&number| {
-                ensure!(number != 7000 || has_failed.swap(true, Relaxed), "not this time");
-                Ok(number)
-            },
-        );
-        let out = numbers.retries(QUICKLY).collect("out");
-        let run = topology.start().unwrap();
-        if last {
-            assert_eq!(outcome(run).unwrap().restarts, 1);
-            assert!(out.take().into_iter().eq(0..9000));
-        } else {
-            wait_until(|| acked.load(Relaxed) == 5000);
-            run.control().abort();
-            outcome(run).unwrap_err();
-        }
-        assert_eq!(log_entries(state.path()) == 0, last);
-    }
-}
-
-#[test]
-fn finishing_a_logged_source_emits_all_that_it_acknowledged() {
-    for stored in [true, false] {
-        let topology = if stored { checkpointed("memory://") } else { Topology::new() };
-        let acked = Arc::new(AtomicU64::new(0));
-        let out = topology.spout("source", logged(0..u64::MAX, &acked, true)).collect("out");
-        let run = topology.start().unwrap();
-        out.wait_for(|numbers| !numbers.is_empty());
-        run.control().finish();
-        outcome(run).unwrap();
-        assert!(out.take().into_iter().eq(0..acked.load(Relaxed)));
-    }
-}
-
-#[test]
-fn the_error_of_a_logged_source_ends_the_run() {
-    let topology = checkpointed("memory://");
-    topology.spout("source", Logged::<u8>::new(|_| bail!("no socket"))).collect("out");
-    assert_eq!(super::error(topology), "`source` failed: no socket");
 }

@@ -287,3 +287,30 @@ fn stopping_loses_no_byte_of_a_pipe_that_goes_on() {
     assert_eq!(seen(first.wait_with_output().unwrap()).1, "");
     assert_eq!(seen(reading("-").wait_with_output().unwrap()).1, expected);
 }
+
+#[test]
+fn ctrl_c_that_also_kills_the_writer_in_a_line_splits_no_word() {
+    let (place, text) = (Place::with(""), words(300));
+    let mut child =
+        place.command("wordcount", "--rate 100 --checkpoint-interval 20ms").spawn().unwrap();
+    // The pipe closes in the middle of a character, long before its lines have been emitted.
+    let cut = text.match_indices('é').nth(299).unwrap().0 + 1;
+    child.stdin.take().unwrap().write_all(&text.as_bytes()[..cut]).unwrap();
+    wait_for_progress(&place);
+    signal(&child, "INT");
+    assert_eq!(seen(child.wait_with_output().unwrap()).0, 0);
+    assert_eq!(
+        seen(with_input(&mut place.command("wordcount", "-"), text.as_bytes())).1,
+        ranking(&text)
+    );
+}
+
+#[test]
+fn ctrl_c_finishes_a_run_whose_store_is_in_memory() {
+    let mut child = example("wordcount").args(["--state", "memory://"]).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    // More than the pipe and the log hold, so some of it has been counted.
+    input.write_all("word\n".repeat(3_000_000).as_bytes()).unwrap();
+    signal(&child, "INT");
+    assert!(seen(child.wait_with_output().unwrap()).1.starts_with("word\t"));
+}

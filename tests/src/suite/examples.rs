@@ -239,7 +239,7 @@ fn following_the_output_folder_is_refused() {
         .current_dir(&folder)
         .output();
     let (status, _, message) = seen(output.unwrap());
-    assert!(status == 1 && message.contains("inside a followed folder"), "{message}");
+    assert!(status == 1 && message.contains("is inside the input folder"), "{message}");
 }
 
 #[test]

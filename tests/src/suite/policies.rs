@@ -202,3 +202,34 @@ fn at_most_once_drops_and_counts_just_the_bad_tuples() {
         assert!(out.sorted().into_iter().eq(lucky(5000)));
     }
 }
+
+#[test]
+fn at_most_once_drops_the_rest_of_an_iterator_that_fails_after_a_pause() {
+    let topology = Topology::new().guarantee(Guarantee::AtMostOnce);
+    let long = topology
+        .iter("starts", [0, 1])
+        .flat_map("picky", |_| (0_u64..).inspect(|&number| assert!(number < 300_000, "too far")));
+    long.shuffle().for_each("out", |_| ());
+    let report = run(topology);
+    assert_eq!((report.dropped, report.emitted["picky"]), (2, 600_000));
+}
+
+#[test]
+fn a_restart_waits_for_a_long_call_in_another_executor() {
+    let (topology, tries) = (checkpointed("memory://"), Tries::default());
+    let (begun, calls) = (Arc::new(std::sync::Barrier::new(2)), tries.clone());
+    let (numbers, entered) = (topology.iter("numbers", [1]), begun.clone());
+    let slow = numbers.for_each("slow", move |_| {
+        if calls.next(0) == 1 {
+            entered.wait();
+            // Longer than a run that cannot restart waits.
+            std::thread::sleep(Duration::from_millis(2200));
+        }
+    });
+    slow.blocking();
+    let flaky = numbers.for_each("flaky", move |_| {
+        (tries.next(1) > 1).then_some(()).ok_or_else(|| anyhow!("not now: {:?}", begun.wait()))
+    });
+    flaky.blocking();
+    assert_eq!(run(topology).restarts, 1);
+}

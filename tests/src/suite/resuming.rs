@@ -1,13 +1,11 @@
 //! What a resume does when the program, its input or the stored files have changed.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use koel::test::Collected;
-use koel::{
-    Data, Files, Guarantee, KeyedBolt, Lines, List, Map, Next, Output, Result, Topology, Value,
-};
+use koel::{Data, Files, Guarantee, Lines, Next, Result, Topology, Value};
 use serde::{Deserialize, Serialize};
 use tempfile::tempdir;
 
@@ -259,6 +257,62 @@ fn a_changed_input_file_is_reported_and_a_grown_or_copied_one_is_read_on() {
 }
 
 #[test]
+fn a_file_that_was_not_begun_is_missed_too() {
+    for (shortened, message) in [(true, "b has been shortened"), (false, "b has been removed")] {
+        let (input, state) = (tempdir().unwrap(), tempdir().unwrap());
+        fs::write(input.path().join("a"), numbered(0..90_000)).unwrap();
+        let last = input.path().join("b");
+        fs::write(&last, "1\n2\n").unwrap();
+        let (topology, first) = reading(state.path(), input.path(), false, true);
+        stop_after(topology, &first, 10);
+        if shortened { fs::write(last, "1\n") } else { fs::remove_file(last) }.unwrap();
+        let error = error(reading(state.path(), input.path(), false, false).0);
+        assert!(error.contains(message) && !error.contains("--drop-state"), "{error}");
+    }
+}
+
+#[test]
+fn a_followed_file_that_was_rotated_twice_loses_no_line() {
+    for (read, by_copying) in [(0, false), (0, true), (10, false), (10, true)] {
+        let (folder, state) = (tempdir().unwrap(), tempdir().unwrap());
+        let name = |ending: &str| folder.path().join(format!("app.log{ending}"));
+        fs::write(name(".3"), "999\n").unwrap();
+        fs::write(name(""), numbered(0..read)).unwrap();
+        let (topology, first) = reading(state.path(), &name(""), true, false);
+        stop_after(topology, &first, read as usize);
+        let stopped = Instant::now();
+        // File times are as coarse as the system's tick.
+        wait_until(|| stopped.elapsed() > Duration::from_millis(20));
+        for (lines, ending) in [(0..20, ".2"), (20..30, ".1")] {
+            fs::write(name(""), numbered(lines)).unwrap();
+            let rotate =
+                if by_copying { |from, to| fs::copy(from, to).map(drop) } else { fs::rename };
+            rotate(name(""), name(ending)).unwrap();
+        }
+        fs::write(name(""), numbered(30..40)).unwrap();
+        let (topology, second) = reading(state.path(), &name(""), true, false);
+        stop_after(topology, &second, 40 - read as usize);
+        assert_eq!(second.take(), Vec::from_iter(read..40));
+    }
+}
+
+#[test]
+fn output_inside_an_input_folder_and_foreign_output_are_refused() {
+    let [input, state, other] = [(); 3].map(|()| tempdir().unwrap());
+    let topology = |output: &Path| {
+        let topology = checkpointed(state.path());
+        topology
+            .spout("lines", Lines::new([input.path()]))
+            .sink("out", Files::display(output, "txt"));
+        topology
+    };
+    assert!(error(topology(&input.path().join("out"))).contains("is inside the input folder"));
+    run(topology(&input.path().join(".out")));
+    fs::write(other.path().join("old.txt"), "").unwrap();
+    assert!(error(topology(other.path())).contains("the output folder already holds"));
+}
+
+#[test]
 fn a_finished_run_refuses_other_input() {
     let input = tempdir().unwrap();
     let (file, state) = (input.path().join("a"), input.path().join("state"));
@@ -269,7 +323,8 @@ fn a_finished_run_refuses_other_input() {
     assert!(error(reading(&state, &file, false, false).0).contains("which is not given now"));
     fs::write(&file, "1\n2\n").unwrap();
     assert!(
-        error(reading(&state, input.path(), false, false).0).contains("there is more input now")
+        error(reading(&state, input.path(), false, false).0)
+            .contains("/a is new or has grown since")
     );
 }
 
@@ -303,7 +358,7 @@ fn a_followed_file_is_found_again_after_any_rotation() {
     }
 }
 
-fn copy_folder(from: &Path, to: &Path) {
+pub fn copy_folder(from: &Path, to: &Path) {
     for (file, _) in files_under(from) {
         let copy = to.join(file.strip_prefix(from).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
@@ -327,121 +382,4 @@ fn an_old_copy_of_the_state_cannot_double_the_output() {
         }
     }
     assert!(error(topology(backup.path(), 30).0).contains("is newer than the checkpoint"));
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Visit {
-    Short,
-    Long { minutes: i32, note: Option<String> },
-}
-
-type Visits = (Value<u64>, List<Visit>, Map<u8, f64>);
-
-/// The program of the stored sample. It has every kind of state and of key.
-#[derive(Clone)]
-struct Sample;
-
-impl KeyedBolt for Sample {
-    type Input = str;
-    type Key = String;
-    type State = Visits;
-    type Outputs = Output<(String, Visits)>;
-
-    fn execute(
-        &mut self,
-        line: &str,
-        (count, visits, map): &mut Visits,
-        _: &mut Self::Outputs,
-    ) -> Result<()> {
-        let number: i32 = line.split_once(' ').unwrap().1.parse()?;
-        *count.or_default() += 1;
-        let long = Visit::Long { minutes: -number, note: (number % 3 == 0).then(|| "é".into()) };
-        visits.push(if number % 7 == 0 { Visit::Short } else { long });
-        *map.or_default(number as u8 % 4) += 0.5;
-        Ok(())
-    }
-
-    fn finish_key(&mut self, key: String, state: Visits, out: &mut Self::Outputs) -> Result<()> {
-        out.emit_owned((key, state));
-        Ok(())
-    }
-}
-
-/// Tests run in their crate's folder. A checkpoint holds the path as it is given.
-const SAMPLE_INPUT: &str = "samples/visits.txt";
-
-fn sample(topology: &Topology, rate: Option<f64>) -> [Collected<String>; 2] {
-    let lines = topology.spout("lines", Lines::new([SAMPLE_INPUT]).rate(rate)).parallelism(1);
-    let visits = lines.group_by(|line| line.split_once(' ').unwrap().0).apply("visits", Sample);
-    let numbers =
-        topology.iter("numbers", (0..300_u32).map(|number| (number % 20, number % 2 == 0)));
-    let pairs = lines.map("length", |line| (line.len() as u32, false)).merge(&numbers);
-    let counts = pairs.group_by(|pair| pair).count("pairs").time_to_live(Duration::MAX);
-    [
-        visits.map("show-visits", |it| format!("{it:?}")).collect("visits-out"),
-        counts.map("show-pairs", |it| format!("{it:?}")).collect("pairs-out"),
-    ]
-}
-
-fn sample_folder(version: u32) -> PathBuf {
-    format!("samples/format-{version}").into()
-}
-
-fn sample_results(topology: Topology) -> (u64, [Vec<String>; 2]) {
-    let outs = sample(&topology, None);
-    (run(topology).emitted["lines"], outs.map(|out| out.sorted()))
-}
-
-/// With `KOEL_NEW_SAMPLE` set, it first writes the sample of a format that has none yet.
-#[test]
-fn the_stored_sample_of_every_format_opens_whole() {
-    if std::env::var_os("KOEL_NEW_SAMPLE").is_some() && !sample_folder(koel_store::FORMAT).exists()
-    {
-        let topology = Topology::new().threads(2).state(sample_folder(koel_store::FORMAT));
-        let topology = topology.checkpoint_interval(Duration::from_millis(100));
-        sample(&topology, Some(1000.0));
-        let run = topology.start().unwrap();
-        wait_until(|| run.metrics().spouted() > 1000);
-        run.control().stop();
-        outcome(run).unwrap();
-    }
-    let (lines, expected) = sample_results(Topology::new());
-    for version in 1..=koel_store::FORMAT {
-        let state = tempdir().unwrap();
-        copy_folder(&sample_folder(version), state.path());
-        let (left, results) = sample_results(checkpointed(state.path()).threads(3));
-        assert!(left > 0 && left < lines / 2, "{left} of {lines} lines were read again");
-        assert_eq!(results, expected);
-    }
-}
-
-#[test]
-fn any_damage_to_any_file_is_named_and_the_files_stay() {
-    type Damage = fn(&Path);
-    let damages: [Damage; 3] = [
-        |file| fs::write(file, fs::read(file).unwrap().split_last().unwrap().1).unwrap(),
-        |file| fs::write(file, "").unwrap(),
-        |file| {
-            let mut bytes = fs::read(file).unwrap();
-            let middle = bytes.len() / 2;
-            bytes[middle] ^= 4;
-            fs::write(file, bytes).unwrap();
-        },
-    ];
-    let stored = files_under(&sample_folder(1));
-    assert!(stored.len() > 1);
-    for ((file, _), damage) in stored.iter().flat_map(|file| damages.map(|damage| (file, damage))) {
-        let state = tempdir().unwrap();
-        copy_folder(&sample_folder(1), state.path());
-        let damaged = state.path().join(file.strip_prefix(sample_folder(1)).unwrap());
-        damage(&damaged);
-        let topology = checkpointed(state.path());
-        let outs = sample(&topology, None);
-        let error = error(topology);
-        assert!(error.contains(&format!("{} is damaged", damaged.display())), "{error}");
-        assert!(outs.iter().all(|out| out.take().is_empty()));
-        // Mending the file is all that it takes.
-        fs::copy(file, damaged).unwrap();
-        assert_eq!(sample_results(checkpointed(state.path())).1, sample_results(Topology::new()).1);
-    }
 }

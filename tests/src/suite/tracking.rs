@@ -312,3 +312,67 @@ fn a_two_phase_sink_acks_only_what_it_has_committed() {
     run(topology);
     assert_eq!(lines_in(folder.path(), "txt").len(), 205);
 }
+
+#[test]
+fn a_position_is_not_stored_past_a_message_that_its_spout_has_yet_to_send_again() {
+    /// Sends a failed message again at once, or never gets round to it.
+    #[derive(Clone)]
+    struct Offsets(u64, bool);
+
+    impl Spout for Offsets {
+        type Outputs = Output<u64>;
+
+        fn next(&mut self, out: &mut Output<u64>) -> Result<Next> {
+            while self.0 < 10 {
+                out.emit_message(self.0, &self.0);
+                self.0 += 1;
+            }
+            Ok(Next::Idle)
+        }
+
+        fn fail(&mut self, id: u64, out: &mut Output<u64>) -> Result<()> {
+            self.1.then(|| out.emit_message(id, &id));
+            Ok(())
+        }
+
+        fn state(&mut self) -> Option<&mut dyn koel::ExecutorState> {
+            Some(self)
+        }
+    }
+
+    impl koel::Replayable for Offsets {
+        type Position = u64;
+
+        fn positions(&mut self) -> Result<Vec<u64>> {
+            Ok(vec![self.0])
+        }
+
+        fn resume(&mut self, from: koel::Resume<u64>, _: &mut koel::Context) -> Result<()> {
+            self.0 = from.share[0];
+            Ok(())
+        }
+    }
+
+    for at_once in [true, false] {
+        let state = tempdir().unwrap();
+        for mended in [false, true] {
+            let topology = checkpointed(state.path()).guarantee(Guarantee::AtLeastOnce);
+            let numbers =
+                topology.spout("offsets", Offsets(0, at_once)).try_map("picky", move |&number| {
+                    ensure!(number != 5 || mended, "not yet");
+                    Ok(number)
+                });
+            let out = numbers
+                .retries(koel::Retries::times(2).back_off(Duration::from_millis(20)))
+                .collect("out");
+            let run = topology.start().unwrap();
+            if mended {
+                out.wait_for(|numbers| numbers.contains(&5));
+            } else {
+                wait_until(|| out.has_ended() || run.metrics().checkpoints() > 5);
+            }
+            run.control().stop();
+            let _ = outcome(run);
+        }
+    }
+}

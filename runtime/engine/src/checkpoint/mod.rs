@@ -24,6 +24,9 @@ pub trait Store: Send + Sync {
     /// The location, for messages.
     fn place(&self) -> &str;
 
+    /// Whether another process can resume from it.
+    fn is_durable(&self) -> bool;
+
     /// What was last published, by this run or an earlier one.
     fn latest(&self) -> Result<Option<Bytes>>;
 

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use bytes::Bytes;
 
 use super::{Section, sections};
@@ -79,7 +79,8 @@ impl<T: Data> ExecutorState for Replicated<T> {
 
     fn restore(&mut self, saved: &Saved, _: &mut Context) -> Result<()> {
         let twin = &saved.executors[saved.index % saved.executors.len()];
-        items([twin])?.pop().map(|copy| self.0 = copy).context("no copy was saved")
+        items([twin])?.into_iter().for_each(|copy| self.0 = copy);
+        Ok(())
     }
 }
 

@@ -120,7 +120,7 @@ impl Lifecycle {
             (Event::Asked(Ending::Failed), _) => self.fail(RunError::Aborted, &mut effects),
             (Event::Stored(false), _) => self.fail(RunError::Lost, &mut effects),
             (Event::Asked(ending), _) => _ = self.asked.get_or_insert(ending),
-            (Event::Due, _) => self.due = true,
+            (Event::Due | Event::Status(Status::WantsCheckpoint), _) => self.due = true,
             (Event::Status(Status::Exhausted(id)), _) => {
                 let spout = self.run.spouts.iter_mut().find(|spout| spout.id == id);
                 spout.expect("only a spout runs out").live -= 1;

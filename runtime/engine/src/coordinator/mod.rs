@@ -12,11 +12,14 @@ use self::lifecycle::{Effect, Lifecycle};
 use crate::checkpoint::Job;
 use crate::component::Ending;
 use crate::executor::{Command, ExecutorActor};
+use crate::fault::Outlook;
 use crate::metrics::Counter;
 use crate::run::RunError;
 
-/// How long a failed run waits for executors that are stuck in user code.
+/// How long a failed run waits for executors that are stuck in user code, and how long if it
+/// could restart once they are out.
 const GRACE: Duration = Duration::from_secs(2);
+const GRACE_BEFORE_RESTART: Duration = Duration::from_secs(120);
 /// How long a barrier may be under way before that is said.
 const SLOW_BARRIER: Duration = Duration::from_secs(60);
 
@@ -70,8 +73,11 @@ impl Coordinator {
                 match (command, schedule) {
                     (Command::Start, Some(schedule)) => self.set_due(schedule.interval, context),
                     (Command::Barrier, Some(_)) => self.watch_barrier(context),
-                    (Command::Close(Ending::Failed), _) => {
-                        context.run_later(GRACE, |coordinator, _| coordinator.conclude());
+                    (Command::Close(Ending::Failed), schedule) => {
+                        let error = &self.lifecycle.error;
+                        let may_restart = schedule.is_some()
+                            && matches!(error, Some(RunError::Failed(fault)) if fault.outlook == Outlook::Restart);
+                        self.give_up_after(may_restart, context);
                     }
                     _ => {}
                 }
@@ -86,6 +92,16 @@ impl Coordinator {
             }
             (Effect::Store(_) | Effect::Rest, None) => unreachable!("the run has no store"),
         }
+    }
+
+    fn give_up_after(&self, may_restart: bool, context: &mut Context<Self>) {
+        context.run_later(GRACE, move |coordinator, context| {
+            let Some(error) = coordinator.lifecycle.error.as_ref().filter(|_| may_restart) else {
+                return coordinator.conclude();
+            };
+            tracing::warn!("{error}; a restart waits up to {GRACE_BEFORE_RESTART:?} for a call in another executor to return");
+            context.run_later(GRACE_BEFORE_RESTART, |coordinator, _| coordinator.conclude());
+        });
     }
 
     fn set_due(&mut self, wait: Duration, context: &mut Context<Self>) {
@@ -142,6 +158,9 @@ impl Handler<Event> for Coordinator {
     fn handle(&mut self, event: Event, context: &mut Context<Self>) {
         if !self.conclusion.is_empty() {
             return;
+        }
+        if matches!(event, Event::Asked(_)) && self.lifecycle.error.is_some() {
+            self.give_up_after(false, context);
         }
         self.lifecycle.handle(event).into_iter().for_each(|effect| self.carry_out(effect, context));
         if self.lifecycle.has_closed() {

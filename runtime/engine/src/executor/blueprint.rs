@@ -80,8 +80,8 @@ impl Blueprint {
                 component.retries,
                 Box::new(ports.output(Port::DEAD_LETTERS).into()),
             ),
-            // A helper works on many tuples at once, so it cannot give up just one.
-            _ if component.helper => Remedy::RollBack,
+            // A helper works on many tuples at once, and a spout on none, so there is no one to give up.
+            _ if component.helper || component.is_spout => Remedy::RollBack,
             Guarantee::ExactlyOnce => Remedy::RollBack,
             Guarantee::AtLeastOnce => Remedy::Replay,
             Guarantee::AtMostOnce => Remedy::Drop,
@@ -95,6 +95,7 @@ impl Blueprint {
             metrics: self.plan.metrics.clone(),
             shared: component.shared.clone(),
             lasting: component.lasting.clone(),
+            topology_wide: self.plan.shared.clone(),
             tick: None,
             settings: self.settings.clone(),
             resumes: !component.helper

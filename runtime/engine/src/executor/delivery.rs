@@ -1,18 +1,16 @@
 //! Gives the tuples of a batch to a bolt, as carefully as its guarantee and error policy need.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
 
+use super::Step;
 use super::stage::Stage;
-use super::{Pace, Step};
 use crate::checkpoint::{Saved, Snapshot};
 use crate::context::Context;
 use crate::edge::Delivery;
 use crate::fault::permanent;
 use crate::plan::Deliver;
-use crate::policy::Remedy;
 use crate::tracking::Tag;
 
 /// The tuple that a bolt with dead letters has failed on, and will be given again.
@@ -28,7 +26,7 @@ impl Step {
         self.with_context(|stage, context| {
             let policy = context.error_policy();
             let (pace, parcel) = (&*policy.site().pace, &*batch.parcel);
-            let undoable = matches!(policy.remedy(), Remedy::DeadLetter(..));
+            let undoable = policy.undoes();
             while batch.position < batch.tuples && !pace.is_paused() {
                 // Neighbours that are of the same trees are executed together.
                 let (start, tags) = (batch.position, parcel.tags().get(batch.position..));
@@ -56,18 +54,10 @@ impl Step {
                 retry.attempts = 0;
                 batch.position = unread.start;
                 within.inspect(|within| within.ack(&parcel.tags()[start..unread.start]));
-                count_unless_whole(pace, &unread, batch.tuples);
+                pace.count();
             }
             Ok(())
         });
-    }
-}
-
-/// A batch that is executed in small pieces may take long, and can pause between them.
-#[inline]
-fn count_unless_whole(pace: &Pace, unread: &Range<usize>, tuples: usize) {
-    if unread.end < tuples {
-        pace.count();
     }
 }
 

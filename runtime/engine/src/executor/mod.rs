@@ -58,6 +58,8 @@ pub(crate) enum Status {
     Exhausted(usize),
     /// It has passed the barrier, having ended like this if it has.
     Saved { savings: Savings, ending: Option<Ending> },
+    /// A sink is holding a lot for the next checkpoint.
+    WantsCheckpoint,
     /// It takes no more turns.
     Failed(Fault),
 }
@@ -193,8 +195,18 @@ impl Executor {
         {
             return Some(Status::Exhausted(self.head));
         }
+        if self.pace.wants_checkpoint.take() {
+            return Some(Status::WantsCheckpoint);
+        }
         // A position may be stored only when nothing before it can need a replay.
-        self.unreported.take_if(|_| self.source.roots().is_none_or(Roots::is_past_barrier))
+        let roots = self.source.roots();
+        let mut saved = self.unreported.take_if(|_| roots.is_none_or(Roots::is_past_barrier))?;
+        if let Status::Saved { savings, .. } = &mut saved
+            && roots.is_some_and(Roots::is_owed_from_before_barrier)
+        {
+            self.steps[0].retract(savings);
+        }
+        Some(saved)
     }
 
     /// Whether it has work that only time or credit keeps it from.

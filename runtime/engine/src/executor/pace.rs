@@ -60,12 +60,14 @@ pub(crate) struct Pace {
     fault: RefCell<Option<Fault>>,
     /// There is one if tuples are tracked.
     pub tracker: Option<Rc<Tracker>>,
+    pub wants_checkpoint: Cell<bool>,
 }
 
 impl Pace {
     pub fn new(tracker: Option<Rc<Tracker>>) -> Self {
         Self {
             tracker,
+            wants_checkpoint: Cell::new(false),
             reasons: Cell::new(0),
             deadline: Cell::new(Instant::now()),
             stride: Cell::new(Stride::ONE),

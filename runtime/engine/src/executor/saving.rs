@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::stage::Stage;
 use crate::checkpoint::{Kind, Part, Saved, Snapshot};
+use crate::codec;
 use crate::context::Context;
 use crate::fault::{Fault, Outlook, caught, permanent};
 use crate::key::groups_of;
@@ -70,9 +71,12 @@ pub(super) fn restore(
                 finished: index.finished.contains(name),
                 uncommitted: index.uncommitted,
             };
-            caught(|| state.restore(&saved, context)).map_err(|error| match site.fault(error) {
-                fault @ Fault { outlook: Outlook::Stop, .. } => fault,
-                fault => Fault { outlook: Outlook::DropState, ..fault },
+            // Any other error, such as a sink's in committing again, is no reason to drop state.
+            caught(|| state.restore(&saved, context)).map_err(|error| {
+                match error.is::<codec::Error>() {
+                    true => unusable(error),
+                    false => site.fault(error),
+                }
             })
         }
         (Some(_), None) => Ok(()),
@@ -125,7 +129,9 @@ impl Saver {
         if let Some(state) = stage.state() {
             savings.uncommitted |= state.prepare()?;
             if storing {
-                let mut snapshot = Snapshot::new(self.has_saved, self.proven);
+                // A bolt with dead letters also saves before each tuple, so its last save was not ours.
+                let follows = self.has_saved && !context.policy.undoes();
+                let mut snapshot = Snapshot::new(follows, self.proven);
                 state.save(&mut snapshot)?;
                 (self.has_saved, self.proven) = (true, snapshot.proven);
                 let (items, continues) = snapshot.end();
@@ -141,6 +147,14 @@ impl Saver {
             savings.parts.push(part(Kind::Keyed, pieces, continues));
         }
         Ok(())
+    }
+
+    /// Takes back the last snapshot, so that the checkpoint keeps the one before.
+    pub fn retract(&mut self, component: &str, savings: &mut Savings) {
+        for part in savings.parts.iter_mut().filter(|part| *part.component == *component) {
+            (part.continues, part.pieces) = (true, Vec::new());
+        }
+        *self = Self { proven: self.proven, ..Self::default() };
     }
 
     pub fn commit(&mut self, stage: &mut dyn Stage) -> Result<()> {

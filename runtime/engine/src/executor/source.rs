@@ -41,7 +41,7 @@ impl Tap {
 
     /// Tells the spout how its messages have ended, and replays those that are due if it `may_emit`.
     pub fn settle(&mut self, spout: &Step, now: Instant, may_emit: bool) {
-        let Some(roots) = &mut self.roots else { return };
+        let Some(roots) = &self.roots else { return };
         spout.with(|spout| {
             roots.settle(now, |id| spout.call(Hook::Ack(id)))?;
             while may_emit && let Some(id) = roots.replay(now) {

@@ -89,6 +89,10 @@ impl Step {
         });
     }
 
+    pub fn retract(&mut self, savings: &mut Savings) {
+        self.saver.retract(&self.site.component, savings);
+    }
+
     pub fn commit(&mut self) {
         enter(&self.site, &self.stage, |stage| self.saver.commit(stage));
     }
@@ -138,8 +142,10 @@ impl Step {
         let work = self.with(|stage| {
             let mut resumed = Ok(());
             self.outputs(stage, &mut |output| {
-                if resumed.is_ok() {
-                    resumed = output.resume();
+                while resumed.is_ok()
+                    && let Err(error) = output.resume()
+                {
+                    resumed = self.context.policy.judge_iterator(error);
                 }
             });
             let (polled, mut emptied) = (resumed.and_then(|()| stage.poll())?, true);

@@ -1,19 +1,22 @@
 //! Decides whether a failed run starts again from its last checkpoint.
 //!
-//! Failures add up for as long as the run gets no further: a checkpoint must have been taken since
-//! the last one, and this one must be on another tuple or come much later.
+//! Failures add up until a checkpoint has been taken and the run has been healthy for a while. One
+//! on another tuple, after a checkpoint, suggests progress and counts for a tenth. It must count,
+//! as a sink that always fails may be sent a new tuple each time.
 
 use std::time::{Duration, Instant};
 
 use crate::fault::Fault;
 use crate::policy::Retries;
 
-/// After this long, a failure that looks like the last one is a new one.
+/// After this long with no failure, the earlier ones are forgotten.
 const HEALTHY: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub(super) struct Restarts {
+    /// All that are not forgotten, and those since the last sign of progress.
     pub failures: u32,
+    in_a_row: u32,
     last: Option<Last>,
 }
 
@@ -36,12 +39,17 @@ impl Restarts {
         let Fault { component, tuple, .. } = fault;
         let this =
             Last { component: component.clone(), tuple: tuple.clone(), checkpoints, time: now };
-        let got_further = self.last.replace(this).is_some_and(|last| {
-            let other = tuple.is_some() && (&last.component, &last.tuple) != (component, tuple);
-            checkpoints > last.checkpoints && (other || now - last.time > HEALTHY)
-        });
-        self.failures = if got_further { 1 } else { self.failures + 1 };
-        retries.wait_after(self.failures)
+        match self.last.replace(this).filter(|last| checkpoints > last.checkpoints) {
+            Some(last) if now - last.time > HEALTHY => (self.failures, self.in_a_row) = (0, 0),
+            Some(last)
+                if tuple.is_some() && (&last.component, &last.tuple) != (component, tuple) =>
+            {
+                self.in_a_row = 0
+            }
+            _ => {}
+        }
+        (self.failures, self.in_a_row) = (self.failures + 1, self.in_a_row + 1);
+        retries.wait_after(self.in_a_row.max(self.failures.div_ceil(10)))
     }
 }
 
@@ -64,11 +72,11 @@ mod tests {
     }
 
     #[test]
-    fn only_a_run_that_gets_further_keeps_restarting() {
+    fn only_a_run_that_is_healthy_in_between_keeps_restarting() {
         assert_eq!(restarts(|n| (Some(7), n, n)), 5);
         assert_eq!(restarts(|n| (None, n, n)), 5);
         assert_eq!(restarts(|n| (Some(n), 1, 60 * n)), 5);
-        assert_eq!(restarts(|n| (Some(n), n, 0)), 100);
+        assert_eq!(restarts(|n| (Some(n), n, 0)), 50);
         assert_eq!(restarts(|n| (None, n, 60 * n)), 100);
     }
 }

@@ -66,6 +66,10 @@ impl Restored {
             }
             executor_state = read_executor_state(&index, store).map_err(RunError::Store)?;
         }
+        let gone = stored.components.keys().filter(|name| !index.components.contains_key(*name));
+        for (name, store) in gone.flat_map(|name| Some((name, settings.store.clone()?))) {
+            store.log(name).trim(u64::MAX).map_err(RunError::Store)?;
+        }
         Ok((Self { index, executor_state, finished, storing }, stored))
     }
 }

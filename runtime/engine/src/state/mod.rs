@@ -22,7 +22,6 @@ use self::table::Table;
 use crate::batch::{Batch, Tuples};
 use crate::context::Context;
 use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, OwnedKey, key_group};
-use crate::policy::Remedy;
 use crate::tuple::{Data, Tuple};
 
 /// How many tuples have their state prefetched together, a stride before they are executed.
@@ -47,8 +46,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
     /// Empty state for the executor that `context` describes.
     #[doc(hidden)]
     pub fn new(context: &Context) -> Self {
-        let undoable = matches!(context.policy.remedy(), Remedy::DeadLetter(..));
-        Self::with(context.seed, context.has_store(), context.time_to_live, undoable)
+        Self::with(context.seed, context.has_store(), context.time_to_live, context.policy.undoes())
     }
 
     fn with(seed: u64, marked: bool, time_to_live: Option<Duration>, undoable: bool) -> Self {

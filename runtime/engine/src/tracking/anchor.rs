@@ -3,11 +3,11 @@
 use std::mem;
 use std::sync::Arc;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 
 use super::tracker::{Tag, Tracker, Trees};
 use super::{Complaint, Contents, Suspect, Tree};
-use crate::fault::{Failure, is_permanent};
+use crate::fault::is_permanent;
 
 /// Keeps the messages behind one or more tuples pending, until it is acked or failed.
 ///
@@ -62,12 +62,8 @@ impl Anchor {
         let Some(holder) = self.holder.take().filter(|_| !is_permanent(&error)) else {
             return Err(error);
         };
-        let failure = Failure::from(error);
-        let (error, tuple) = (failure.to_string(), failure.tuple.map(|(text, _)| text));
-        let complaint = Arc::new(Complaint { bolt: holder.clone(), error, tuple });
-        for (tree, _) in self.members() {
-            holder.post.send(tree.ledger(), Contents::Failed(tree, complaint.clone()));
-        }
+        let complaint = Complaint::new(holder, error.into());
+        self.members().for_each(|(tree, _)| complaint.send(tree));
         Ok(())
     }
 
@@ -87,12 +83,12 @@ impl Drop for Anchor {
     fn drop(&mut self) {
         let Some(holder) = mem::take(&mut self.holder) else { return };
         let tracker = Tracker::find().filter(|tracker| Arc::ptr_eq(&tracker.post, &holder.post));
-        let error = "an anchor was dropped without `ack` or `fail`".to_owned();
-        let complaint = Arc::new(Complaint { bolt: holder.clone(), error, tuple: None });
+        let error = anyhow!("an anchor was dropped without `ack` or `fail`");
+        let complaint = Complaint::new(holder, error.into());
         for (tree, _) in self.members() {
             match &tracker {
                 Some(tracker) => tracker.complain_later(tree, complaint.clone()),
-                None => holder.post.send(tree.ledger(), Contents::Failed(tree, complaint.clone())),
+                None => complaint.send(tree),
             }
         }
     }

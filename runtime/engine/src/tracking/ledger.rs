@@ -19,7 +19,7 @@ use crate::policy::Retries;
 pub const MAX_PENDING: usize = 1 << (Tree::BITS - 1);
 /// How many timed-out tries are remembered, in case they complete after all.
 const MAX_LATE: usize = 1024;
-/// How long the failures of a message that its spout has not sent again are remembered.
+/// After this long, a message that its spout has not sent again counts as given up.
 const MEMORY: Duration = Duration::from_secs(3600);
 
 /// Who can send a message again.
@@ -64,6 +64,12 @@ struct Slot {
     setbacks: Setbacks,
 }
 
+struct Owed {
+    setbacks: Setbacks,
+    born: u64,
+    since: Instant,
+}
+
 /// A message that has had all its tries.
 #[derive(Debug, PartialEq)]
 pub(super) struct Hopeless {
@@ -78,8 +84,8 @@ pub(super) struct Ledger {
     tries: u64,
     /// The slots that wait to be replayed, by when they are due.
     waiting: BinaryHeap<Reverse<(Instant, usize)>>,
-    /// The setbacks of messages that their spout was told to send again.
-    history: HashMap<u64, (Setbacks, Instant)>,
+    /// The messages that their spout was told to send again, by id.
+    owed: HashMap<u64, Owed>,
     late: HashMap<Tree, Try>,
     /// The order of the first try after the last barrier, and how many older messages are pending.
     barrier: u64,
@@ -103,7 +109,7 @@ impl Ledger {
             free: Vec::new(),
             tries: 0,
             waiting: BinaryHeap::new(),
-            history: HashMap::new(),
+            owed: HashMap::new(),
             late: HashMap::new(),
             barrier: 0,
             before_barrier: 0,
@@ -125,12 +131,14 @@ impl Ledger {
     /// Adds a message whose tree starts with the member `id`.
     #[inline]
     pub fn open(&mut self, origin: Origin, id: u64) -> Tree {
-        let setbacks = match origin {
-            Origin::Spout(id) if !self.history.is_empty() => self.history.remove(&id),
+        let owed = match origin {
+            Origin::Spout(id) if !self.owed.is_empty() => self.owed.remove(&id),
             _ => None,
         };
-        let setbacks = setbacks.map_or_else(Setbacks::default, |(setbacks, _)| setbacks);
-        let new = Slot { generation: 0, origin, current: None, born: self.tries, setbacks };
+        let (setbacks, born) =
+            owed.map_or((Setbacks::default(), self.tries), |it| (it.setbacks, it.born));
+        self.before_barrier += usize::from(born < self.barrier);
+        let new = Slot { generation: 0, origin, current: None, born, setbacks };
         let at = self.free.pop().unwrap_or(self.slots.len());
         match self.slots.get_mut(at) {
             Some(slot) => *slot = Slot { generation: slot.generation, ..new },
@@ -197,8 +205,8 @@ impl Ledger {
             return Ok(0);
         }
         self.next_check = Some(now + self.timeout / 4);
-        self.history.retain(|_, (_, failed)| now - *failed < MEMORY);
-        if self.stretched.is_some_and(|then| now - then > self.patience * 16) {
+        self.owed.retain(|_, owed| now - owed.since < MEMORY);
+        if self.stretched.is_some_and(|then| now - then > self.patience * 4) {
             (self.patience, self.stretched) = (self.timeout.max(self.patience / 2), Some(now));
         }
         let oldest_done = std::mem::replace(&mut self.oldest_done, u64::MAX);
@@ -245,7 +253,8 @@ impl Ledger {
         self.waiting.peek().filter(|Reverse((due, _))| *due <= now)?;
         let Reverse((_, at)) = self.waiting.pop()?;
         let Origin::Spout(id) = self.slots[at].origin else { return Some(self.message(at)) };
-        self.history.insert(id, (self.slots[at].setbacks, now));
+        let Slot { setbacks, born, .. } = self.slots[at];
+        self.owed.insert(id, Owed { setbacks, born, since: now });
         Some(self.close(at))
     }
 
@@ -261,9 +270,15 @@ impl Ledger {
         (self.barrier, self.before_barrier) = (self.tries, self.pending());
     }
 
-    /// Whether every message from before the last barrier is done, so that the position may be stored.
+    /// Whether no message from before the last barrier is pending.
     pub fn is_past_barrier(&self) -> bool {
         self.before_barrier == 0
+    }
+
+    /// Whether the spout has yet to send such a message again. Its position is then past one that
+    /// was not processed. To wait for it might be to wait for ever.
+    pub fn is_owed_from_before_barrier(&self) -> bool {
+        self.owed.values().any(|owed| owed.born < self.barrier)
     }
 
     #[inline]

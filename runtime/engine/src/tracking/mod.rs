@@ -19,6 +19,7 @@ pub(crate) use roots::Roots;
 pub(crate) use tracker::{Tag, Tagging, Tracker};
 
 use crate::executor::Bell;
+use crate::fault::Failure;
 use crate::policy::Retries;
 
 /// Names one try of one message: a ledger, a slot in it, and how often that slot has been used.
@@ -55,6 +56,17 @@ struct Complaint {
     bolt: Arc<Suspect>,
     error: String,
     tuple: Option<String>,
+}
+
+impl Complaint {
+    fn new(bolt: Arc<Suspect>, failure: Failure) -> Arc<Self> {
+        let (error, tuple) = (failure.to_string(), failure.tuple.map(|(text, _)| text));
+        Arc::new(Self { bolt, error, tuple })
+    }
+
+    fn send(self: &Arc<Self>, tree: Tree) {
+        self.bolt.post.send(tree.ledger(), Contents::Failed(tree, self.clone()));
+    }
 }
 
 /// One executor of a component, as complaints name it.

@@ -16,7 +16,7 @@ use crate::executor::{Pace, Pause, Site};
 use crate::fault::{Failure, Fault, show};
 use crate::metrics::Counter;
 use crate::outlet::{Callee, Outlet};
-use crate::policy::Retries;
+use crate::policy::{Retries, Warnings};
 use crate::settings::Settings;
 use crate::tuple::Tuple;
 
@@ -132,7 +132,7 @@ pub(crate) struct Roots {
     notes: Receiver<Note>,
     site: Site,
     replayed: Counter,
-    setbacks: u64,
+    warnings: Warnings,
 }
 
 impl Roots {
@@ -149,7 +149,14 @@ impl Roots {
             tracker: site.pace.tracker.clone().expect("tuples are tracked"),
             pace: site.pace.clone(),
         };
-        Self { book: Rc::new(book), keepers: Vec::new(), notes, site, replayed, setbacks: 0 }
+        Self {
+            book: Rc::new(book),
+            keepers: Vec::new(),
+            notes,
+            site,
+            replayed,
+            warnings: Warnings::default(),
+        }
     }
 
     /// Makes a message of each tuple on its way to `outlet`.
@@ -177,13 +184,17 @@ impl Roots {
         RefCell::borrow(&self.book.ledger).is_past_barrier()
     }
 
+    pub fn is_owed_from_before_barrier(&self) -> bool {
+        RefCell::borrow(&self.book.ledger).is_owed_from_before_barrier()
+    }
+
     pub fn next_time(&self, now: Instant) -> Option<Instant> {
         RefCell::borrow(&self.book.ledger).next_time(now)
     }
 
     /// Takes in the notes that have come, and calls `ack` for each complete message that has an id.
-    pub fn settle(&mut self, now: Instant, mut ack: impl FnMut(u64) -> Result<()>) -> Result<()> {
-        let book = self.book.clone();
+    pub fn settle(&self, now: Instant, mut ack: impl FnMut(u64) -> Result<()>) -> Result<()> {
+        let book = &self.book;
         for _ in 0..self.notes.len() {
             match self.notes.try_recv().map(|note| note.0) {
                 Ok(Contents::Xors(xors)) => {
@@ -218,7 +229,9 @@ impl Roots {
         let (checked, spout) = (book.ledger.borrow_mut().check(now), self.site.component.clone());
         match checked {
             Ok(0) => {}
-            Ok(count) => self.note_setback(count, || format!("{count} from `{spout}` timed out")),
+            Ok(count) => {
+                self.note_setback(count, || format!("messages from `{spout}` timed out ({count})"))
+            }
             Err(hopeless) => {
                 let cause = anyhow!("the message timed out: a bolt keeps its anchor, or is stuck");
                 self.give_up(hopeless, self.site.fault(cause));
@@ -240,13 +253,9 @@ impl Roots {
         None
     }
 
-    /// Each is counted, and the reports thin out so that they cannot flood the log.
-    fn note_setback(&mut self, messages: usize, cause: impl FnOnce() -> String) {
+    fn note_setback(&self, messages: usize, cause: impl FnOnce() -> String) {
         self.replayed.add(messages as u64);
-        self.setbacks += 1;
-        if self.setbacks <= 8 || self.setbacks.is_power_of_two() {
-            tracing::warn!("replaying a message: {}", cause());
-        }
+        self.warnings.give(|| format!("{}; replaying", cause()));
     }
 
     fn give_up(&self, Hopeless { message, attempts }: Hopeless, mut fault: Fault) {

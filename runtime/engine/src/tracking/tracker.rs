@@ -154,9 +154,7 @@ impl Tracker {
         let result = turn();
         ON_DUTY.set(None);
         let accounts = &mut *self.accounts.borrow_mut();
-        for (tree, complaint) in accounts.afterthoughts.drain(..) {
-            self.post.send(tree.ledger(), Contents::Failed(tree, complaint));
-        }
+        accounts.afterthoughts.drain(..).for_each(|(tree, complaint)| complaint.send(tree));
         for (ledger, owed) in accounts.owed.iter_mut().enumerate() {
             if !owed.is_empty() {
                 let next = Vec::with_capacity(owed.len());
@@ -219,12 +217,9 @@ impl Tracker {
 
     /// Fails the current trees.
     pub fn fail(&self, failure: Failure) {
-        let (error, tuple) = (failure.to_string(), failure.tuple.map(|(text, _)| text));
-        let complaint = Arc::new(Complaint { bolt: self.suspect(), error, tuple });
+        let complaint = Complaint::new(self.suspect(), failure);
         // A member that is never done keeps them from completing, whatever note comes first.
-        for &tree in self.tag().trees.as_slice() {
-            self.post.send(tree.ledger(), Contents::Failed(tree, complaint.clone()));
-        }
+        self.tag().trees.as_slice().iter().for_each(|&tree| complaint.send(tree));
     }
 }
 
