@@ -70,7 +70,11 @@ pub fn all(texts: &Path, size: Size) -> Vec<Row> {
         orders("10m", 10_000_000, Spread::Even, size),
         orders("10m", 10_000_000, Spread::Skewed, size),
         latency(size),
-        checkpoints("words", "The work of keyed-words.", Work::KeyedWords(text.into())),
+        checkpoints(
+            "words",
+            "The work of keyed-words, on four times the text.",
+            Work::KeyedWords(Text::FortyTimes.path(texts, size)),
+        ),
         checkpoints_of_orders(Spread::Even, size),
         checkpoints_of_orders(Spread::Skewed, size),
         tracking(text, &Text::ThreeTimes.path(texts, size), size),

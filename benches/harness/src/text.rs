@@ -15,6 +15,8 @@ const DICTIONARY: &str = "/usr/share/dictd/gcide.dict.dz";
 /// How much of the dictionary a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Text {
+    /// All of it, forty times over, for a run that must last several seconds.
+    FortyTimes,
     /// All of it, ten times over.
     TenTimes,
     /// All of it, three times over, for an engine that would take minutes over ten.
@@ -31,6 +33,7 @@ impl Text {
 
     fn name(self) -> &'static str {
         match self {
+            Self::FortyTimes => "gcide-forty-times.txt",
             Self::TenTimes => "gcide-ten-times.txt",
             Self::ThreeTimes => "gcide-three-times.txt",
             Self::Opening => "gcide-opening.txt",
@@ -43,8 +46,9 @@ pub fn prepare(path: &Path) -> Outcome<()> {
     if path.exists() {
         return Ok(());
     }
-    let texts = [Text::TenTimes, Text::ThreeTimes, Text::Opening];
+    let texts = [Text::FortyTimes, Text::TenTimes, Text::ThreeTimes, Text::Opening];
     let (bytes, copies) = match texts.into_iter().find(|text| path.ends_with(text.name())) {
+        Some(Text::FortyTimes) => (u64::MAX, 40),
         Some(Text::TenTimes) => (u64::MAX, 10),
         Some(Text::ThreeTimes) => (u64::MAX, 3),
         Some(Text::Opening) => (5_000_000, 1),

@@ -52,7 +52,8 @@ fn main() -> ExitCode {
     match topology.try_run() {
         Ok(report) if report.replayed > 0 => eprintln!("{} lines were replayed", report.replayed),
         Ok(report) => {
-            task.state.inspect(|_| println!("checkpoints {}", report.checkpoints));
+            // The first comes before any input, and the last after all of it.
+            task.state.inspect(|_| println!("checkpoints {}", report.checkpoints - 2));
             return ExitCode::SUCCESS;
         }
         Err(error) => eprintln!("{error}"),
