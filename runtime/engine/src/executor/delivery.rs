@@ -26,10 +26,10 @@ impl Step {
         self.with_context(|stage, context| {
             let policy = context.error_policy();
             let (pace, parcel) = (&*policy.site().pace, &*batch.parcel);
-            let undoable = policy.undoes();
+            let (undoable, all_tags) = (policy.undoes(), parcel.tags());
             while batch.position < batch.tuples && !pace.is_paused() {
                 // Neighbours that are of the same trees are executed together.
-                let (start, tags) = (batch.position, parcel.tags().get(batch.position..));
+                let (start, tags) = (batch.position, all_tags.get(batch.position..));
                 let tracked = pace.tracker.as_ref().zip(tags);
                 let count = match tracked {
                     _ if undoable => 1,
@@ -53,7 +53,9 @@ impl Step {
                 }
                 retry.attempts = 0;
                 batch.position = unread.start;
-                within.inspect(|within| within.ack(&parcel.tags()[start..unread.start]));
+                if let Some(within) = &within {
+                    within.ack(&all_tags[start..unread.start]);
+                }
                 pace.count();
             }
             Ok(())

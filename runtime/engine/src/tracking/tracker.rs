@@ -111,7 +111,7 @@ impl Within<'_> {
 }
 
 impl Drop for Within<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let accounts = &mut *self.tracker.accounts.borrow_mut();
         let Tag { trees, id } = mem::replace(&mut accounts.current, mem::take(&mut self.earlier));
@@ -170,7 +170,7 @@ impl Tracker {
     }
 
     /// Works for the trees of `tag`, so that what is emitted joins them.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, tag: &Tag) -> Within<'_> {
         self.enter_trees(tag.trees.clone(), 0)
     }
