@@ -292,7 +292,10 @@ mod tests {
         let orders = "orders 2 150000000 10000000 even";
         assert_eq!(line("checkpoints-10m-even", Koel), format!("{orders} --state state"));
         assert_eq!(line("checkpoints-10m-even", Baseline), orders);
-        assert_eq!(line("keyed-words", Koel), line("checkpoints-words", Baseline));
+        assert_eq!(
+            line("checkpoints-words", Baseline),
+            "keyed-words 2 texts/gcide-forty-times.txt"
+        );
         assert_eq!(line("tracking", Koel), "tracked-words 2 texts/gcide-ten-times.txt");
         assert_eq!(line("tracking", Baseline), "own-map-words 2 texts/gcide-ten-times.txt");
         assert_eq!(line("tracking", Storm), "tracked-words 2 texts/gcide-three-times.txt");
