@@ -172,6 +172,8 @@ fn find<'a>(pipes: &'a mut [Pipe], chunk: &Chunk) -> Result<&'a mut Pipe> {
 pub(super) struct LoggedPipes {
     cursor: Cursor<Chunk>,
     pipes: Vec<Pipe>,
+    /// Whether the log has been read to the end of the input.
+    done: bool,
 }
 
 impl LoggedPipes {
@@ -191,7 +193,7 @@ impl LoggedPipes {
                 inlet.clone().feed_from(move |inlet| pump(&path, pipe, &inlet))
             })
         })?;
-        Ok(Self { cursor, pipes: pipes() })
+        Ok(Self { cursor, pipes: pipes(), done: false })
     }
 }
 
@@ -203,14 +205,17 @@ impl Reader for LoggedPipes {
             }
             match self.cursor.next()? {
                 Poll::Ready(Some(chunk)) => find(&mut self.pipes, &chunk)?.accept(&chunk)?,
-                Poll::Ready(None) => return Ok(Supply::None(Next::Done)),
+                Poll::Ready(None) => {
+                    self.done = true;
+                    return Ok(Supply::None(Next::Done));
+                }
                 Poll::Pending => return Ok(Supply::None(Next::Idle)),
             }
         }
     }
 
     fn unfinished_lines(&mut self) -> Vec<&mut LineBuffer> {
-        let ended = self.pipes.iter_mut().filter(|pipe| pipe.seen.ended);
+        let ended = self.pipes.iter_mut().filter(|pipe| self.done || pipe.seen.ended);
         ended.map(|pipe| &mut pipe.buffer).update(|buffer| buffer.end()).collect()
     }
 

@@ -314,3 +314,10 @@ fn ctrl_c_finishes_a_run_whose_store_is_in_memory() {
     signal(&child, "INT");
     assert!(seen(child.wait_with_output().unwrap()).1.starts_with("word\t"));
 }
+
+#[test]
+fn a_logged_line_with_no_newline_is_counted_when_the_resume_is_given_nothing() {
+    let (place, text) = (Place::with(""), "one line\nand the last");
+    log_and_kill(&place, text.as_bytes());
+    assert_eq!(seen(with_input(&mut place.command("wordcount", "-"), b"")).1, ranking(text));
+}
