@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
@@ -23,9 +24,17 @@ pub(super) const STDIN: &str = "-";
 #[derive(Clone)]
 pub(super) struct Listed {
     pub path: Arc<Path>,
-    /// How often the same path has been listed before.
+    /// The [`identity`] of the path, and how often that has been listed before.
+    pub identity: Arc<Path>,
     pub copy: usize,
     pub stamp: Stamp,
+}
+
+impl Listed {
+    /// How many of these bytes the file had when it was listed.
+    pub fn length_of(&self, bytes: &Range<u64>) -> u64 {
+        bytes.end.min(self.stamp.size).saturating_sub(bytes.start)
+    }
 }
 
 /// If this is as it was, so are the file's contents.
@@ -60,10 +69,12 @@ pub(super) fn list(roots: &[PathBuf]) -> Result<Vec<Listed>> {
     let mut copies = HashMap::<_, usize>::new();
     let listed = roots.iter().flat_map(|root| files(root)).map(|file| {
         let (path, metadata) = file?;
-        let copy = *copies.entry(identity(&path)).and_modify(|copies| *copies += 1).or_default();
+        let identity: Arc<Path> = identity(&path).into();
+        let copy = *copies.entry(identity.clone()).and_modify(|copies| *copies += 1).or_default();
         let changed = (metadata.ctime(), metadata.ctime_nsec());
         Ok(Listed {
             path,
+            identity,
             copy,
             stamp: Stamp { size: metadata.len(), inode: metadata.ino(), changed },
         })

@@ -6,7 +6,7 @@
 //! that starts with all the bytes it had before is taken as a repeat, and those are skipped.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::task::Poll;
 
@@ -110,7 +110,7 @@ fn skip_repeat(input: &mut File, seen: &Seen) -> Result<(Xxh3, u64, Vec<u8>)> {
     if seen.head.len() < HEAD && (!seen.ended || seen.head.is_empty()) {
         return Ok((hasher, 0, start));
     }
-    let mut block = vec![0; BLOCK];
+    let mut block = [0; HEAD];
     while start.len() < seen.head.len() {
         let read = input.read(&mut block[..seen.head.len() - start.len()])?;
         start.extend_from_slice(&block[..read]);
@@ -119,10 +119,7 @@ fn skip_repeat(input: &mut File, seen: &Seen) -> Result<(Xxh3, u64, Vec<u8>)> {
         }
     }
     hasher.update(&start);
-    let mut rest = input.take(seen.length - start.len() as u64);
-    while let read @ 1.. = rest.read(&mut block)? {
-        hasher.update(&block[..read]);
-    }
+    io::copy(&mut input.take(seen.length - start.len() as u64), &mut hasher)?;
     ensure!(
         hasher.digest() == seen.digest,
         "it begins as it did before the resume, but does not repeat all {} bytes: pipe in the same input again, or only what is new",

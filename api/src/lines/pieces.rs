@@ -22,9 +22,7 @@ struct Piece {
 /// Lays the ranges end to end, and cuts out the part number `index` of `parts` equal ones.
 fn share(ranges: Vec<(Listed, Range<u64>)>, index: usize, parts: usize) -> VecDeque<Piece> {
     // An empty file takes up a byte, so that someone reads it: those under /proc only seem empty.
-    let length = |(file, range): &(Listed, Range<u64>)| {
-        range.end.min(file.stamp.size).saturating_sub(range.start).max(1)
-    };
+    let length = |(file, range): &(Listed, Range<u64>)| file.length_of(range).max(1);
     let total: u64 = ranges.iter().map(length).sum();
     let cut = |index: usize| (u128::from(total) * index as u128 / parts as u128) as u64;
     let (from, to) = (cut(index), cut(index + 1));
@@ -134,10 +132,8 @@ impl Pieces {
             read.extend(new);
         }
         let waiting = share(left, context.index(), context.parallelism());
-        let length = |Piece { file, bytes }: &Piece| {
-            bytes.end.min(file.stamp.size).saturating_sub(bytes.start)
-        };
-        let progress = context.track_input(waiting.iter().map(length).sum());
+        let progress =
+            context.track_input(waiting.iter().map(|it| it.file.length_of(&it.bytes)).sum());
         Ok(Self { waiting, open: None, read, hashing: context.has_store(), progress })
     }
 }

@@ -7,12 +7,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::buffer::{BLOCK, cannot_read};
+use super::buffer::cannot_read;
 use super::listing::{Listed, Stamp, StoredPath, identity};
 
 /// Whole lines of a file that have been emitted. Each file also has an empty one, from when it was listed.
@@ -36,6 +38,11 @@ impl Stretch {
         }
     }
 
+    /// Which listed file it is of.
+    fn key(&self) -> (Arc<Path>, usize) {
+        (identity(self.path.path()).into(), self.copy)
+    }
+
     /// Fails unless `file` still has these lines. Only a file that has been touched is read for that.
     fn verify(&mut self, file: &Listed) -> Result<()> {
         let (name, was, is) = (file.path.display(), self.stamp.size, file.stamp.size);
@@ -52,16 +59,12 @@ impl Stretch {
     }
 
     fn is_in(&self, file: &Listed) -> io::Result<bool> {
-        let (mut open, mut hasher, mut block) =
-            (File::open(&file.path)?, Xxh3::new(), vec![0; BLOCK]);
+        let (mut open, mut hasher, mut edge) = (File::open(&file.path)?, Xxh3::new(), [0; 2]);
         open.seek(SeekFrom::Start(self.bytes.start))?;
-        let mut stretch = (&open).take(self.bytes.end - self.bytes.start);
-        while let read @ 1.. = stretch.read(&mut block)? {
-            hasher.update(&block[..read]);
-        }
+        io::copy(&mut (&open).take(self.bytes.end - self.bytes.start), &mut hasher)?;
         // A last line that had no newline must not have grown.
-        let read = open.read_at(&mut block[..2], self.bytes.end - 1)?;
-        Ok(hasher.digest() == self.digest && (read < 2 || block[0] == b'\n'))
+        let read = open.read_at(&mut edge, self.bytes.end - 1)?;
+        Ok(hasher.digest() == self.digest && (read < 2 || edge[0] == b'\n'))
     }
 }
 
@@ -92,11 +95,10 @@ pub(super) fn remainder(
     finished: bool,
 ) -> Result<Remainder> {
     let mut read = HashMap::<_, Vec<_>>::new();
-    all.iter()
-        .for_each(|it| read.entry((identity(it.path.path()), it.copy)).or_default().push(*it));
+    all.iter().for_each(|it| read.entry(it.key()).or_default().push(*it));
     let (mut left, mut new, mut listed) = (Vec::new(), Vec::new(), HashMap::new());
     for file in files {
-        let key = (identity(&file.path), file.copy);
+        let key = (file.identity.clone(), file.copy);
         let stretches = read.remove(&key).unwrap_or_default();
         let known = stretches.iter().map(|it| it.stamp.size.max(it.bytes.end)).max();
         ensure!(
@@ -116,7 +118,7 @@ pub(super) fn remainder(
         ensure!(done || size == 0, "{name} has been removed or renamed since the checkpoint");
     }
     for stretch in own {
-        let file = listed.get(&(identity(stretch.path.path()), stretch.copy));
+        let file = listed.get(&stretch.key());
         file.map_or(Ok(()), |file| stretch.verify(file))?;
     }
     Ok(Remainder { left, new })

@@ -47,7 +47,7 @@ impl Anchor {
     /// Says that the bolt is done with the tuples.
     pub fn ack(mut self) {
         let Some(holder) = self.holder.take() else { return };
-        let tracker = Tracker::find().filter(|tracker| Arc::ptr_eq(&tracker.post, &holder.post));
+        let tracker = Tracker::find().filter(|tracker| tracker.serves(&holder));
         for (tree, id) in self.members() {
             match &tracker {
                 Some(tracker) => tracker.owe(tree, id),
@@ -82,7 +82,7 @@ impl Clone for Anchor {
 impl Drop for Anchor {
     fn drop(&mut self) {
         let Some(holder) = mem::take(&mut self.holder) else { return };
-        let tracker = Tracker::find().filter(|tracker| Arc::ptr_eq(&tracker.post, &holder.post));
+        let tracker = Tracker::find().filter(|tracker| tracker.serves(&holder));
         let error = anyhow!("an anchor was dropped without `ack` or `fail`");
         let complaint = Complaint::new(holder, error.into());
         for (tree, _) in self.members() {
@@ -103,9 +103,9 @@ pub fn anchored<'a, R>(
 ) -> R {
     let tracker = Tracker::find();
     let _within = tracker.as_ref().map(|tracker| {
-        let ours = anchors.into_iter().filter(|anchor| {
-            anchor.holder.as_ref().is_some_and(|holder| Arc::ptr_eq(&holder.post, &tracker.post))
-        });
+        let ours = anchors
+            .into_iter()
+            .filter(|anchor| anchor.holder.as_ref().is_some_and(|holder| tracker.serves(holder)));
         let trees = ours.flat_map(Anchor::members).map(|(tree, _)| tree);
         tracker.enter_trees(Trees::of(trees.collect()), 0)
     });

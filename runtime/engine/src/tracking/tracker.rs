@@ -67,7 +67,7 @@ thread_local! {
 }
 
 pub(crate) struct Tracker {
-    pub(super) post: Arc<Post>,
+    post: Arc<Post>,
     accounts: RefCell<Accounts>,
     /// The executor's steps, and the one that is running.
     suspects: RefCell<Vec<Arc<Suspect>>>,
@@ -179,6 +179,11 @@ impl Tracker {
     pub(super) fn enter_trees(&self, trees: Trees, id: u64) -> Within<'_> {
         let earlier = mem::replace(&mut self.accounts.borrow_mut().current, Tag { trees, id });
         Within { tracker: self, earlier }
+    }
+
+    /// Whether it is of the same run as `step`.
+    pub(super) fn serves(&self, step: &Suspect) -> bool {
+        Arc::ptr_eq(&self.post, &step.post)
     }
 
     pub fn has_trees(&self) -> bool {
