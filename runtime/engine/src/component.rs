@@ -5,6 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
 
 use crate::batch::Tuples;
 use crate::checkpoint::ExecutorState;
@@ -15,7 +16,7 @@ use crate::state::AnyKeyed;
 use crate::tuple::Tuple;
 
 /// How a run ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Ending {
     /// The input is over. Every tuple was processed, and the `finish` hooks emitted their results.
     Finished,

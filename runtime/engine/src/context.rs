@@ -1,6 +1,7 @@
 //! What a spout or bolt learns about its executor, and asks of it, when it opens.
 
-use std::any::Any;
+use std::any::{Any, type_name};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -9,9 +10,12 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use crate::checkpoint::Log;
+use crate::codec;
 use crate::metrics::{Counter, Metrics};
 use crate::policy::ErrorPolicy;
 use crate::settings::Settings;
+use crate::team::Team;
+use crate::tuple::Data;
 
 /// What the executors of one component share, one value of each type.
 #[derive(Clone, Default)]
@@ -33,6 +37,17 @@ impl Shared {
     }
 }
 
+/// See [`Context::fence`]. The default one always passes.
+#[derive(Clone, Default)]
+pub struct Fence(Option<Arc<dyn Team>>);
+
+impl Fence {
+    /// Asks the master, and waits for it if it is down.
+    pub fn check(&self) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |team| team.check_current())
+    }
+}
+
 /// One executor's place in the topology.
 pub struct Context {
     pub(crate) name: Arc<str>,
@@ -44,6 +59,8 @@ pub struct Context {
     pub(crate) shared: Shared,
     pub(crate) lasting: Shared,
     pub(crate) topology_wide: Shared,
+    pub(crate) team: Option<Arc<dyn Team>>,
+    pub(crate) neighbours: Arc<[usize]>,
     pub(crate) tick: Option<Duration>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) resumes: bool,
@@ -90,6 +107,35 @@ impl Context {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         self.lasting.get(make)
+    }
+
+    /// One `T` for all of this component's executors, in every runner, such as the list of the
+    /// partitions that they divide. Each proposes a value, and all get the first proposal.
+    pub fn agreed<T: Data>(&self, proposal: T) -> Result<T> {
+        let Some(team) = &self.team else { return self.shared(|| Ok((proposal,))).map(|it| it.0) };
+        let question = format!("{} {}", self.name, type_name::<T>());
+        codec::decode(&team.agree(question, codec::encode(&proposal)?.into())?)
+    }
+
+    /// Whether the run is on a cluster.
+    pub fn is_in_cluster(&self) -> bool {
+        self.team.is_some()
+    }
+
+    /// The indexes of this component's executors that are in this process.
+    pub fn neighbours(&self) -> &[usize] {
+        &self.neighbours
+    }
+
+    /// Fails, and names a worker and a file, unless every runner sees in `files` what this one does.
+    pub fn check_shared(&self, files: &[PathBuf]) -> Result<()> {
+        self.team.as_ref().map_or(Ok(()), |team| team.check_shared(files))
+    }
+
+    /// A check that fails once other executors may have taken the place of this run's, as they do
+    /// when a worker is frozen. Whatever was seen before it passed was not theirs.
+    pub fn fence(&self) -> Fence {
+        Fence(self.team.clone())
     }
 
     /// Like [`lasting`](Self::lasting), for what all components share.

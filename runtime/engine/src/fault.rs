@@ -9,7 +9,7 @@ use std::sync::Once;
 
 use anyhow::{Error, Result};
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::codec;
 
@@ -17,13 +17,14 @@ use crate::codec;
 const SHOWN: usize = 300;
 
 /// A failure in one executor of a spout or bolt.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 pub struct Fault {
     /// The component's name.
     pub component: String,
     /// Which of its executors failed, from zero.
     pub executor: usize,
     /// The error that it returned, or a [`Panic`].
+    #[serde(with = "as_text")]
     pub cause: Error,
     /// The start of the tuple that it failed on, if the failure belongs to one.
     pub tuple: Option<String>,
@@ -32,8 +33,22 @@ pub struct Fault {
     pub(crate) outlook: Outlook,
 }
 
+/// An error reaches another runner as its message.
+mod as_text {
+    use anyhow::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(error: &Error, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&format!("{error:#}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Error, D::Error> {
+        String::deserialize(from).map(Error::msg)
+    }
+}
+
 /// What could be done about a fault.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Outlook {
     Restart,
     /// The stored state does not suit the component.

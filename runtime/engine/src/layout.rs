@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::edge::Spread;
 use crate::key::KEY_GROUPS;
 use crate::plan::{Component, Plan, Port};
@@ -60,7 +62,7 @@ pub(crate) struct Chain {
 
 /// The chains of a plan, each after those that feed it.
 pub(crate) fn lay_out(plan: &Plan, settings: &Settings) -> Result<Vec<Chain>, PlanError> {
-    let threads = settings.threads;
+    let threads = settings.parallelism.unwrap_or(settings.threads);
     check_settings(settings)?;
     check(plan, threads)?;
     let mut chains: Vec<Chain> = Vec::new();
@@ -95,6 +97,32 @@ pub(crate) fn lay_out(plan: &Plan, settings: &Settings) -> Result<Vec<Chain>, Pl
         }
     }
     Ok(chains)
+}
+
+/// How a plan divides into executors.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    /// The names of the components that are fused, with their parallelism. Executors are numbered
+    /// in this order.
+    pub chains: Vec<(Vec<String>, usize)>,
+    /// Equal in two processes that have built the same graph.
+    pub fingerprint: u64,
+}
+
+impl Plan {
+    /// Checks the plan, and lays it out.
+    pub fn shape(&self, settings: &Settings) -> Result<Shape, PlanError> {
+        let chains = lay_out(self, settings)?;
+        let edges = self.edges.iter().map(|it| (it.from, it.to, it.spread as u8, it.tuple));
+        let names = self.components.iter().map(Component::name);
+        let graph = (&chains, Vec::from_iter(names), Vec::from_iter(edges), settings.guarantee);
+        let named = chains.iter().map(|chain| {
+            let components = chain.components.iter().map(|&id| &self.components[id]);
+            let own = components.enumerate().filter(|(at, it)| *at == 0 || !it.helper);
+            (own.map(|(_, it)| it.name().to_owned()).collect(), chain.parallelism)
+        });
+        Ok(Shape { chains: named.collect(), fingerprint: xxh3_64(format!("{graph:?}").as_bytes()) })
+    }
 }
 
 fn check_settings(settings: &Settings) -> Result<(), PlanError> {

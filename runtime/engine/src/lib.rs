@@ -24,20 +24,21 @@ mod raw;
 mod run;
 mod settings;
 mod state;
+mod team;
 mod tracking;
 mod tuple;
 
-pub use batch::Tuples;
+pub use batch::{MAX_BATCH, Tuples};
 pub use checkpoint::{
     ExecutorState, Log, Replayable, Replicated, Resume, Saved, Snapshot, Store, persistently,
 };
 pub use codec::{decode, encode};
 pub use component::{Bolt, Ending, Feed, Next, Spout};
-pub use context::Context;
+pub use context::{Context, Fence};
 pub use edge::Grouping;
 pub use fault::{Fault, Panic, blame, caught, permanent};
 pub use key::{BorrowedKey, ComputedKey, KEY_GROUPS, Key, KeyFn};
-pub use layout::{MAX_PARALLELISM, PlanError};
+pub use layout::{MAX_PARALLELISM, PlanError, Shape};
 pub use metrics::{Counter, Metrics};
 pub use output::{Direct, Output, Outputs};
 pub use plan::{Component, ComponentId, Intake, Plan, Port};
@@ -47,6 +48,7 @@ pub use settings::{Guarantee, Settings};
 pub use state::{
     Aggregate, AnyKeyed, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Value,
 };
+pub use team::{Cluster, Letter, Mailbox, Team};
 pub use tracking::{Anchor, anchored};
 pub use tuple::{Data, Tuple};
 

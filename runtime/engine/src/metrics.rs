@@ -57,6 +57,8 @@ impl Family {
 pub struct Metrics {
     pub(crate) custom: Family,
     pub(crate) emitted: Family,
+    /// In a cluster, the bytes of each component's state. These also shrink, by wrapping around.
+    pub(crate) state: Family,
     pub(crate) spouted: Counter,
     pub(crate) input_total: Counter,
     pub(crate) input_read: Counter,
@@ -76,6 +78,11 @@ impl Metrics {
     /// How many tuples all spouts have emitted.
     pub fn spouted(&self) -> u64 {
         self.spouted.get()
+    }
+
+    /// About how many bytes of state each component has here. Only a runner in a cluster measures it.
+    pub fn state_sizes(&self) -> BTreeMap<String, u64> {
+        self.state.read().into_iter().filter(|&(_, size)| size as i64 > 0).collect()
     }
 
     /// How many checkpoints have been stored and committed.

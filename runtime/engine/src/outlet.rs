@@ -11,6 +11,9 @@ use crate::edge::{Fan, Quota, Router, Signal};
 use crate::tracking::Tag;
 use crate::tuple::Tuple;
 
+/// A copy of a message, after the executor that a direct output sent it to.
+pub(crate) type Kept<T> = (usize, <T as ToOwned>::Owned);
+
 /// Takes tuples by reference, or a buffer of them.
 pub(crate) trait Callee<T: Tuple + ?Sized> {
     fn push(&mut self, tuple: &T);
@@ -43,6 +46,11 @@ pub(crate) trait Callee<T: Tuple + ?Sized> {
     }
 
     fn signal(&mut self, _signal: Signal) {}
+
+    /// Gives up its copies of the tracked messages that are not complete.
+    fn take_pending(&mut self) -> Vec<Kept<T>> {
+        Vec::new()
+    }
 }
 
 /// What an outlet leads to.
@@ -236,6 +244,14 @@ impl<T: Tuple + ?Sized> Outlet<T> {
             }
             Target::Direct(fan) => fan.signal(signal),
             Target::Many(outlets) => outlets.iter_mut().for_each(|outlet| outlet.signal(signal)),
+        }
+    }
+
+    /// Lets go of its targets, and returns the tracked messages that they have not completed.
+    pub fn detach(&mut self) -> Vec<Kept<T>> {
+        match mem::replace(self, Self::to_all(Vec::new())).target {
+            Target::Call(mut callee) => callee.take_pending(),
+            _ => Vec::new(),
         }
     }
 

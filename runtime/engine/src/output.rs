@@ -212,6 +212,12 @@ pub trait AnyOutput {
 
     /// The number of tuples emitted so far.
     fn emitted(&self) -> u64;
+
+    /// Lets go of all that it leads to. Tracked messages that are not complete will be emitted again.
+    fn detach(&mut self);
+
+    /// Connects a detached output anew.
+    fn attach(&mut self, ports: &mut Ports);
 }
 
 impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
@@ -262,6 +268,23 @@ impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
 
     fn emitted(&self) -> u64 {
         self.outlet.emitted()
+    }
+
+    fn detach(&mut self) {
+        let mut pending = self.outlet.detach().into_iter();
+        let emit: Emit<T> = Box::new(move |outlet, pace| {
+            while !pace.is_paused() {
+                let Some((executor, tuple)) = pending.next() else { return true };
+                outlet.push_to(executor, tuple.borrow());
+                pace.count();
+            }
+            false
+        });
+        self.backlog.push_front(Postponed { emit, anchor: Anchor::default() });
+    }
+
+    fn attach(&mut self, ports: &mut Ports) {
+        Self { outlet: self.outlet, pace: self.pace, .. } = ports.next_output();
     }
 }
 

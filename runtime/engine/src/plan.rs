@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use crate::batch::{AnyParcel, Tuples};
+use crate::batch::{AnyParcel, Parcel, Tuples};
 use crate::component::{Bolt, Spout};
 use crate::context::{Context, Shared};
 use crate::edge::{Connect, Grouping, Spread};
@@ -160,6 +160,9 @@ impl<T: Tuple + ?Sized> Intake<T> {
     }
 }
 
+/// Makes an empty parcel of an edge's tuple type.
+pub(crate) type Blank = fn() -> Box<dyn AnyParcel>;
+
 pub(crate) struct Edge {
     pub from: Port,
     pub to: usize,
@@ -167,6 +170,9 @@ pub(crate) struct Edge {
     pub fusable: bool,
     pub connect: Connect,
     pub deliver: Deliver,
+    pub blank: Blank,
+    /// The name of the tuple type.
+    pub tuple: &'static str,
 }
 
 /// A graph of spouts and bolts, ready for [`Run::start`](crate::Run::start) to check and run.
@@ -205,11 +211,13 @@ impl Plan {
             fusable: intake.fusable,
             connect: grouping.connect.clone(),
             deliver: intake.deliver.clone(),
+            blank: || Box::new(Parcel::<T>::default()),
+            tuple: std::any::type_name::<T>(),
         });
     }
 
     /// The figures that a run of this plan will keep.
-    pub fn metrics(&self) -> &Metrics {
+    pub fn metrics(&self) -> &Arc<Metrics> {
         &self.metrics
     }
 

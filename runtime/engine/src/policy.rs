@@ -22,7 +22,7 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(30);
 
 /// How often to try again after a failure, and how long to wait first. The default is five times,
 /// after 100 ms at first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retries {
     pub(crate) times: u32,
     back_off: Duration,

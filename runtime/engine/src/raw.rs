@@ -1,6 +1,7 @@
 //! All of the engine's `unsafe` code. Each item is here for a measured gain in word count.
 #![allow(unsafe_code)]
 
+use anyhow::Result;
 use wide::{u8x16, u16x8};
 
 use crate::batch::{Batch, Bytes};
@@ -163,7 +164,7 @@ impl Batch<str> for Texts {
 
     #[inline(always)]
     fn get(&self, index: usize) -> &str {
-        // SAFETY: the field is private and holds only what `push` was given, so each item is a `str`.
+        // SAFETY: the field is private and holds only what `push` was given or `decode` has checked.
         unsafe { str::from_utf8_unchecked(self.0.get(index)) }
     }
 
@@ -175,6 +176,14 @@ impl Batch<str> for Texts {
     #[inline(always)]
     fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>) {
         self.0.deal(deal, lanes.map(|texts| &mut texts.0));
+    }
+
+    fn encode(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        self.0.encode(bytes)
+    }
+
+    fn decode(&mut self, count: usize, bytes: &[u8]) -> Result<()> {
+        self.0.spread(count, bytes, |text| str::from_utf8(text).is_ok())
     }
 
     #[inline(always)]

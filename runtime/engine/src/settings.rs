@@ -20,8 +20,10 @@ pub enum Guarantee {
 /// The settings of one run.
 #[derive(Clone)]
 pub struct Settings {
-    /// The threads that executors share, and the default parallelism.
+    /// The threads that executors share.
     pub threads: usize,
+    /// The default parallelism, if it is not the number of threads.
+    pub parallelism: Option<usize>,
     /// The guarantee.
     pub guarantee: Guarantee,
     /// Where checkpoints go. With none, no checkpoint is taken.
@@ -40,6 +42,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             threads: 1,
+            parallelism: None,
             guarantee: Guarantee::default(),
             store: None,
             checkpoint_interval: Duration::from_secs(1),

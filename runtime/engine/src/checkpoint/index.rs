@@ -15,6 +15,8 @@ const INLINE: usize = 4 << 10;
 /// A chain of more pieces has its small ones joined, until they make about `JOINED` bytes.
 const SHORT_CHAIN: usize = 16;
 const JOINED: usize = 16 << 20;
+/// A runner stores a piece of this size by itself, and sends smaller ones to the coordinator.
+const UPLOADED: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Index {
@@ -44,19 +46,36 @@ pub(crate) struct Chain {
 
 /// Whole sections.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Piece {
+pub(crate) enum Piece {
     Inline(Bytes),
     File { name: String, size: usize },
 }
 
 /// What one executor saves of one kind of state at one barrier.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Part {
     pub component: Arc<str>,
     pub kind: Kind,
     pub groups: Range<usize>,
     /// Whether it adds to the executor's chain, or starts a new one.
     pub continues: bool,
-    pub pieces: Vec<Bytes>,
+    /// Here an inline piece may have any size.
+    pub pieces: Vec<Piece>,
+}
+
+impl Part {
+    /// Stores the large pieces, so that they need not pass through the coordinator's runner.
+    pub fn upload(&mut self, store: &dyn Store) -> Result<()> {
+        for piece in &mut self.pieces {
+            if let Piece::Inline(bytes) = piece
+                && bytes.len() >= UPLOADED
+            {
+                let name = super::persistently(|| store.put_for_another(bytes.clone()))?;
+                *piece = Piece::File { name, size: bytes.len() };
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Index {
@@ -67,6 +86,17 @@ impl Index {
     /// Whether the component has anything to lose.
     pub fn holds(&self, component: &str, kind: Kind) -> bool {
         self.chains(component, kind).iter().any(|chain| !chain.pieces.is_empty())
+    }
+
+    /// The bytes that are stored for the component.
+    pub fn size(&self, component: &str) -> usize {
+        let chains =
+            self.components.get(component).into_iter().flat_map(BTreeMap::values).flatten();
+        let sizes = chains.flat_map(|chain| &chain.pieces).map(|piece| match piece {
+            Piece::Inline(bytes) => bytes.len(),
+            Piece::File { size, .. } => *size,
+        });
+        sizes.sum()
     }
 
     /// The index that has `parts` and nothing else. Their pieces are written to the store.
@@ -80,7 +110,12 @@ impl Index {
             } else {
                 Chain { groups, pieces: Vec::new() }
             };
-            pieces.into_iter().try_for_each(|piece| chain.append(piece, store))?;
+            for piece in pieces {
+                match piece {
+                    Piece::Inline(bytes) => chain.append(bytes, store)?,
+                    Piece::File { .. } => chain.pieces.push(piece),
+                }
+            }
             let kinds = next.components.entry(component.to_string()).or_default();
             kinds.entry(kind).or_default().push(chain);
         }

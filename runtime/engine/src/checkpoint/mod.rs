@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-pub(crate) use index::{Index, Kind, Part};
+pub(crate) use index::{Index, Kind, Part, Piece};
 pub use snapshot::{ExecutorState, Replayable, Replicated, Resume, Saved, Snapshot};
 pub use writer::persistently;
 pub(crate) use writer::{Job, Writer};
@@ -35,6 +35,11 @@ pub trait Store: Send + Sync {
 
     /// Writes data for the next index to name, and returns its name.
     fn put(&self, data: Bytes) -> Result<String>;
+
+    /// Like `put`, in a runner that does not publish the index.
+    fn put_for_another(&self, data: Bytes) -> Result<String> {
+        self.put(data)
+    }
 
     /// Reads what `put` wrote.
     fn get(&self, name: &str) -> Result<Bytes>;

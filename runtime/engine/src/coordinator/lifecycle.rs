@@ -7,12 +7,15 @@
 
 use std::mem;
 
+use serde::{Deserialize, Serialize};
+
 use crate::checkpoint::Job;
 use crate::component::Ending;
 use crate::executor::{Command, Savings, Status};
 use crate::run::RunError;
 
 /// What the coordinator hears.
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Event {
     Opened,
     Status(Status),
@@ -22,6 +25,12 @@ pub(crate) enum Event {
     Lost,
     /// The user wants this ending.
     Asked(Ending),
+    /// Whether the user wants the spouts to wait.
+    Paused(bool),
+    /// Another runner could not use the store, for this reason.
+    StoreFailed(String),
+    /// The attempt has lost touch with another runner.
+    Severed,
     /// It is time for a checkpoint.
     Due,
     /// Whether the checkpoint is durable. If not, the writer has the reason.
@@ -74,7 +83,13 @@ pub(super) struct Lifecycle {
     phase: Phase,
     savings: Savings,
     due: bool,
+    /// Whether a sink has asked for the next checkpoint because it holds so much.
+    hurried: bool,
+    paused: bool,
+    /// What the spouts were last told.
+    flowing: bool,
     asked: Option<Ending>,
+    pub severed: bool,
     pub ending: Ending,
     pub error: Option<RunError>,
     pub started: bool,
@@ -87,7 +102,11 @@ impl Lifecycle {
             phase: Phase::Opening(run.executors),
             savings: Savings::default(),
             due: run.checkpoint_first,
+            hurried: false,
+            paused: false,
+            flowing: false,
             asked: None,
+            severed: false,
             ending: Ending::Finished,
             error: None,
             started: false,
@@ -120,7 +139,16 @@ impl Lifecycle {
             (Event::Asked(Ending::Failed), _) => self.fail(RunError::Aborted, &mut effects),
             (Event::Stored(false), _) => self.fail(RunError::Lost, &mut effects),
             (Event::Asked(ending), _) => _ = self.asked.get_or_insert(ending),
-            (Event::Due | Event::Status(Status::WantsCheckpoint), _) => self.due = true,
+            (Event::StoreFailed(reason), _) => {
+                self.fail(RunError::Store(anyhow::Error::msg(reason)), &mut effects)
+            }
+            (Event::Severed, _) => {
+                self.severed = true;
+                self.fail(RunError::Severed, &mut effects);
+            }
+            (Event::Paused(paused), _) => self.paused = paused,
+            (Event::Due, _) => self.due = true,
+            (Event::Status(Status::WantsCheckpoint), _) => (self.due, self.hurried) = (true, true),
             (Event::Status(Status::Exhausted(id)), _) => {
                 let spout = self.run.spouts.iter_mut().find(|spout| spout.id == id);
                 spout.expect("only a spout runs out").live -= 1;
@@ -141,6 +169,9 @@ impl Lifecycle {
             (Event::Committed, Phase::Committing(left)) => self.phase = Phase::Committing(left - 1),
             (_, phase) => assert_eq!(phase, Phase::Closing, "an answer came out of turn"),
         }
+        if self.started && self.phase != Phase::Closing {
+            self.consider_flow(&mut effects);
+        }
         if self.phase == Phase::Running {
             self.consider_barrier(&mut effects);
         }
@@ -157,13 +188,21 @@ impl Lifecycle {
             effects.extend(end.map(Effect::Tell));
         }
         effects.push(Effect::Tell(Command::Start));
-        if !self.run.checkpoint_first && self.asked.is_none() {
-            effects.push(Effect::Tell(Command::Flow));
+    }
+
+    /// Spouts go on while the store is slow or out of reach, until a sink has all that it can hold.
+    fn consider_flow(&mut self, effects: &mut Vec<Effect>) {
+        let backlogged = self.hurried && self.phase != Phase::Running;
+        let held = self.run.checkpoint_first || self.paused || backlogged;
+        let flowing = !held && (self.flowing || self.asked.is_none());
+        if mem::replace(&mut self.flowing, flowing) != flowing {
+            effects.push(Effect::Tell(Command::Flow(flowing)));
         }
     }
 
     fn consider_barrier(&mut self, effects: &mut Vec<Effect>) {
         let mut due = mem::take(&mut self.due);
+        self.hurried = false;
         for spout in self.run.spouts.iter_mut().filter(|spout| spout.ending.is_none()) {
             // Asking comes first, because Ctrl-C also ends what feeds a pipe.
             spout.ending = self.asked.or((spout.live == 0).then_some(Ending::Finished));
@@ -212,10 +251,7 @@ impl Lifecycle {
             self.phase = Phase::Closing;
             return effects.push(Effect::Tell(Command::Close(self.ending)));
         }
-        self.phase = Phase::Running;
-        if mem::take(&mut self.run.checkpoint_first) && self.asked.is_none() {
-            effects.push(Effect::Tell(Command::Flow));
-        }
+        (self.phase, self.run.checkpoint_first) = (Phase::Running, false);
     }
 
     /// The first failure is the one reported. Later ones tend to follow from it.
@@ -244,6 +280,7 @@ mod tests {
         let effects = events.into_iter().flat_map(|event| lifecycle.handle(event));
         let shown = effects.map(|effect| match effect {
             Effect::Tell(Command::End { spout, ending }) => format!("{ending:?}({spout})"),
+            Effect::Tell(Command::Flow(flowing)) => if flowing { "Flow" } else { "Hold" }.into(),
             Effect::Tell(command) => format!("{command:?}"),
             Effect::Store(Job::Write { finished, .. }) => format!("Write{finished:?}"),
             Effect::Store(Job::NoteCommit) => "NoteCommit".into(),
@@ -296,6 +333,19 @@ mod tests {
             after(run, [saved(false, None), Event::Committed, Event::Committed]),
             "Commit Close(Finished)"
         );
+    }
+
+    #[test]
+    fn spouts_wait_only_when_paused_or_when_a_sink_is_full_and_the_store_is_behind() {
+        let run = &mut lifecycle(true);
+        let stored = || [Event::Stored(true), Event::Committed, Event::Committed];
+        after(run, [Event::Opened, Event::Opened, saved(false, None), saved(false, None)]);
+        assert_eq!(after(run, stored()), "Commit Rest Flow");
+        let full = || Event::Status(Status::WantsCheckpoint);
+        assert_eq!(after(run, [full(), saved(false, None), saved(false, None)]), "Barrier Write{}");
+        assert_eq!(after(run, [Event::Due, full()]), "Hold");
+        assert_eq!(after(run, stored()), "Commit Rest Flow Barrier");
+        assert_eq!(after(run, [true, true, false].map(Event::Paused)), "Hold Flow");
     }
 
     #[test]

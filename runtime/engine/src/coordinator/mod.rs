@@ -1,20 +1,26 @@
 //! The actor that takes all executors through a run together. `lifecycle` decides, and this carries out.
 
+mod foreman;
 mod lifecycle;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle, System};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
+use bytes::Bytes;
 use crossbeam_channel::Sender;
+pub(crate) use foreman::{Foreman, Join};
 pub(crate) use lifecycle::{Event, Outset, Spout};
+use tokio::sync::oneshot;
 
 use self::lifecycle::{Effect, Lifecycle};
 use crate::checkpoint::Job;
 use crate::component::Ending;
-use crate::executor::{Command, ExecutorActor};
+use crate::executor::Command;
 use crate::fault::Outlook;
 use crate::metrics::Counter;
 use crate::run::RunError;
+use crate::team::{Subject, Team, followers};
 
 /// How long a failed run waits for executors that are stuck in user code, and how long if it
 /// could restart once they are out.
@@ -22,15 +28,10 @@ const GRACE: Duration = Duration::from_secs(2);
 const GRACE_BEFORE_RESTART: Duration = Duration::from_secs(120);
 /// How long a barrier may be under way before that is said.
 const SLOW_BARRIER: Duration = Duration::from_secs(60);
+/// In a cluster the first checkpoint comes this soon, so that output resumes quickly after a failure.
+const FIRST_IN_CLUSTER: Duration = Duration::from_millis(200);
 
 impl Message for Event {
-    type Result = ();
-}
-
-/// An executor has opened, and takes commands at this address.
-pub(crate) struct Join(pub Addr<ExecutorActor>);
-
-impl Message for Join {
     type Result = ();
 }
 
@@ -40,6 +41,8 @@ pub(crate) struct Conclusion {
     /// Whether all executors opened, and whether they all closed.
     pub started: bool,
     pub closed: bool,
+    /// Whether it lost touch with another runner, and so could not count who closed.
+    pub severed: bool,
 }
 
 /// The coordinator's side of checkpoints.
@@ -51,27 +54,43 @@ pub(crate) struct Schedule {
 
 pub(crate) struct Coordinator {
     lifecycle: Lifecycle,
-    executors: Vec<Addr<ExecutorActor>>,
+    foreman: Addr<Foreman>,
+    team: Option<Arc<dyn Team>>,
     schedule: Option<Schedule>,
     last_barrier: Instant,
     /// For the next checkpoint, or for saying that this one is slow.
     timer: SpawnHandle,
-    conclusion: Sender<Conclusion>,
+    conclusion: Option<oneshot::Sender<Conclusion>>,
 }
 
 impl Coordinator {
-    pub fn new(outset: Outset, schedule: Option<Schedule>, conclusion: Sender<Conclusion>) -> Self {
-        let (lifecycle, executors, timer) =
-            (Lifecycle::new(outset), Vec::new(), Default::default());
-        Self { lifecycle, executors, schedule, last_barrier: Instant::now(), timer, conclusion }
+    /// Also returns the news of how the attempt has gone.
+    pub fn new(
+        outset: Outset,
+        foreman: Addr<Foreman>,
+        team: Option<Arc<dyn Team>>,
+        schedule: Option<Schedule>,
+    ) -> (Self, oneshot::Receiver<Conclusion>) {
+        let (lifecycle, (conclude, news)) = (Lifecycle::new(outset), oneshot::channel());
+        let (last_barrier, timer, conclusion) =
+            (Instant::now(), Default::default(), Some(conclude));
+        (Self { lifecycle, foreman, team, schedule, last_barrier, timer, conclusion }, news)
     }
 
     fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) {
         match (effect, &self.schedule) {
             (Effect::Tell(command), schedule) => {
-                self.executors.iter().for_each(|executor| executor.do_send(command));
+                self.foreman.do_send(command);
+                if let Some(team) = self.team.as_deref() {
+                    followers(team)
+                        .for_each(|to| Subject::Command(command).send(team, to, Bytes::new()));
+                }
                 match (command, schedule) {
-                    (Command::Start, Some(schedule)) => self.set_due(schedule.interval, context),
+                    (Command::Start, Some(schedule)) => {
+                        let team = self.team.as_ref().inspect(|team| team.note_start());
+                        let latest = team.map_or(Duration::MAX, |_| FIRST_IN_CLUSTER);
+                        self.set_due(schedule.interval.min(latest), context);
+                    }
                     (Command::Barrier, Some(_)) => self.watch_barrier(context),
                     (Command::Close(Ending::Failed), schedule) => {
                         let error = &self.lifecycle.error;
@@ -97,10 +116,10 @@ impl Coordinator {
     fn give_up_after(&self, may_restart: bool, context: &mut Context<Self>) {
         context.run_later(GRACE, move |coordinator, context| {
             let Some(error) = coordinator.lifecycle.error.as_ref().filter(|_| may_restart) else {
-                return coordinator.conclude();
+                return coordinator.conclude(context);
             };
             tracing::warn!("{error}; a restart waits up to {GRACE_BEFORE_RESTART:?} for a call in another executor to return");
-            context.run_later(GRACE_BEFORE_RESTART, |coordinator, _| coordinator.conclude());
+            context.run_later(GRACE_BEFORE_RESTART, Self::conclude);
         });
     }
 
@@ -122,17 +141,15 @@ impl Coordinator {
         });
     }
 
-    fn conclude(&mut self) {
-        let Lifecycle { error, ending, started, .. } = &mut self.lifecycle;
-        let (outcome, started) = (error.take().map_or(Ok(*ending), Err), *started);
-        // The channel holds one, so only the first conclusion counts.
-        let _ = self.conclusion.try_send(Conclusion {
-            outcome,
-            started,
-            closed: self.lifecycle.has_closed(),
-        });
+    fn conclude(&mut self, context: &mut Context<Self>) {
+        let Some(conclusion) = self.conclusion.take() else { return };
+        let closed = self.lifecycle.has_closed();
+        let Lifecycle { error, ending, started, severed, .. } = &mut self.lifecycle;
+        let (outcome, started, severed) =
+            (error.take().map_or(Ok(*ending), Err), *started, *severed);
         self.schedule = None;
-        System::current().stop();
+        let _ = conclusion.send(Conclusion { outcome, started, closed, severed });
+        context.stop();
     }
 }
 
@@ -140,31 +157,19 @@ impl Actor for Coordinator {
     type Context = Context<Self>;
 }
 
-impl Handler<Join> for Coordinator {
-    type Result = ();
-
-    fn handle(&mut self, Join(executor): Join, context: &mut Context<Self>) {
-        if self.lifecycle.error.is_some() || !self.conclusion.is_empty() {
-            return executor.do_send(Command::Close(Ending::Failed));
-        }
-        self.executors.push(executor);
-        self.handle(Event::Opened, context);
-    }
-}
-
 impl Handler<Event> for Coordinator {
     type Result = ();
 
     fn handle(&mut self, event: Event, context: &mut Context<Self>) {
-        if !self.conclusion.is_empty() {
+        if self.conclusion.is_none() {
             return;
         }
         if matches!(event, Event::Asked(_)) && self.lifecycle.error.is_some() {
             self.give_up_after(false, context);
         }
         self.lifecycle.handle(event).into_iter().for_each(|effect| self.carry_out(effect, context));
-        if self.lifecycle.has_closed() {
-            self.conclude();
+        if self.lifecycle.has_closed() || self.lifecycle.severed {
+            self.conclude(context);
         }
     }
 }

@@ -57,7 +57,7 @@ impl<T: Tuple + ?Sized> Grouping<T> {
         Self::routed(Spread::Any, |fan, _| Whole::new(fan, false))
     }
 
-    /// Like a shuffle, but executors on the sender's thread come first while they have credit.
+    /// Like a shuffle, but the nearest executors come first while they have credit.
     pub fn local_or_shuffle() -> Self {
         Self::routed(Spread::Any, |fan, _| Whole::new(fan, true))
     }

@@ -2,26 +2,33 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::credit::{Meter, Window};
-use super::link::{Link, Message, Refund, post};
+use super::ends::{End, Entrance, Message, Payload, Refund, Till};
 use crate::batch::AnyParcel;
 use crate::component::Ending;
 use crate::executor::Bell;
+use crate::plan::Blank;
 
 /// What the inbox knows of one sender.
 struct Origin {
     input: usize,
     window: Window,
-    refunds: Sender<Refund>,
-    waiting: Arc<AtomicBool>,
-    bell: Arc<Bell>,
+    till: End<Till>,
     /// Whether its barrier has come, and those of some other senders have not.
     ahead: bool,
+}
+
+/// What the inbox keeps for one of the bolt's inputs.
+struct Input {
+    meter: Meter,
+    blank: Blank,
+    /// The buffer that batches from other runners are decoded into.
+    spare: Option<Box<dyn AnyParcel>>,
 }
 
 /// A batch that the executor is working on.
@@ -31,6 +38,8 @@ pub(crate) struct Delivery {
     /// How many of its tuples are done.
     pub position: usize,
     pub parcel: Box<dyn AnyParcel>,
+    /// What the parcel has yet to be filled from. Decoding runs user code, so the step does it.
+    pub encoded: Option<Bytes>,
     pub tuples: usize,
     link: usize,
     charge: usize,
@@ -39,8 +48,9 @@ pub(crate) struct Delivery {
 
 pub(crate) struct Inbox {
     messages: Receiver<(usize, Message)>,
+    sender: Sender<(usize, Message)>,
     origins: Vec<Origin>,
-    meters: Vec<Meter>,
+    inputs: Vec<Input>,
     current: Option<Delivery>,
     open_links: usize,
     ending: Ending,
@@ -51,58 +61,37 @@ pub(crate) struct Inbox {
     released: VecDeque<(usize, Message)>,
 }
 
-/// One sender that an inbox is to have.
-pub(crate) struct Feeder {
-    /// Which of the bolt's inputs it feeds.
-    pub input: usize,
-    pub bell: Arc<Bell>,
-    /// How many executors the edge has at its wider end.
-    pub width: usize,
-    /// Whether it is on the receiver's thread.
-    pub near: bool,
-}
-
 impl Inbox {
-    /// An inbox for the executor that `bell` wakes, and a link to it for each of `feeders`.
-    pub fn new(bell: &Arc<Bell>, feeders: Vec<Feeder>) -> (Self, Vec<Link>) {
+    /// An inbox for links of these `widths`, which must then be admitted, into a bolt with these inputs.
+    pub fn new(widths: impl Iterator<Item = usize>, inputs: impl Iterator<Item = Blank>) -> Self {
         // An end and a barrier need no credit.
-        let room = feeders.iter().map(|feeder| Window::new(feeder.width).max_in_flight() + 2).sum();
+        let room = widths.map(|width| Window::new(width).max_in_flight() + 2).sum();
         let (sender, messages) = bounded(room);
-        let inputs = feeders.iter().map(|feeder| feeder.input + 1).max().unwrap_or(0);
-        let meters = (0..inputs).map(|_| Meter::default()).collect();
-        let ends = feeders.into_iter().enumerate().map(|(number, feeder)| {
-            let window = Window::new(feeder.width);
-            let (refund, refunds) = bounded(window.max_in_flight());
-            let waiting = Arc::<AtomicBool>::default();
-            let link = Link {
-                number,
-                inbox: sender.clone(),
-                receiver: bell.clone(),
-                refunds,
-                waiting: waiting.clone(),
-                near: feeder.near,
-                window,
-                price: window.top_price(),
-                in_flight: 0,
-                queue: VecDeque::new(),
-                spares: Vec::new(),
-            };
-            let Feeder { input, bell, .. } = feeder;
-            (Origin { input, window, refunds: refund, waiting, bell, ahead: false }, link)
-        });
-        let (origins, links): (Vec<_>, Vec<_>) = ends.unzip();
-        let inbox = Self {
+        Self {
             messages,
-            origins,
-            meters,
+            sender,
+            origins: Vec::new(),
+            inputs: inputs
+                .map(|blank| Input { meter: Meter::default(), blank, spare: None })
+                .collect(),
             current: None,
-            open_links: links.len(),
+            open_links: 0,
             ending: Ending::Finished,
             barriers: 0,
             held_back: VecDeque::new(),
             released: VecDeque::new(),
-        };
-        (inbox, links)
+        }
+    }
+
+    /// The way in for the next link to be admitted. `bell` wakes the inbox's executor.
+    pub fn entrance(&self, bell: Arc<Bell>) -> Entrance {
+        Entrance { number: self.origins.len(), inbox: self.sender.clone(), bell }
+    }
+
+    /// Adds a link that feeds this input.
+    pub fn admit(&mut self, input: usize, width: usize, till: End<Till>) {
+        self.origins.push(Origin { input, window: Window::new(width), till, ahead: false });
+        self.open_links += 1;
     }
 
     /// The batch to work on, if there is one in front of the barrier.
@@ -112,11 +101,26 @@ impl Inbox {
                 (link, message) if self.origins[link].ahead => {
                     self.held_back.push_back((link, message))
                 }
-                (link, Message::Batch { parcel, tuples, charge }) => {
+                (link, Message::Batch { payload, tuples, charge }) => {
                     let input = self.origins[link].input;
-                    let begun = Instant::now();
-                    self.current =
-                        Some(Delivery { input, position: 0, parcel, tuples, link, charge, begun });
+                    let (parcel, encoded) = match payload {
+                        Payload::Parcel(parcel) => (parcel, None),
+                        Payload::Encoded(bytes) => {
+                            let Input { spare, blank, .. } = &mut self.inputs[input];
+                            (spare.take().unwrap_or_else(blank), Some(bytes))
+                        }
+                    };
+                    let (position, begun) = (0, Instant::now());
+                    self.current = Some(Delivery {
+                        input,
+                        position,
+                        parcel,
+                        encoded,
+                        tuples,
+                        link,
+                        charge,
+                        begun,
+                    });
                 }
                 (_, Message::End(ending)) => {
                     self.open_links -= 1;
@@ -149,17 +153,17 @@ impl Inbox {
             return;
         };
         // The time includes pauses, so that the queue in front of a held-up bolt is short too.
-        let meter = &mut self.meters[done.input];
+        let Input { meter, spare, .. } = &mut self.inputs[done.input];
         meter.record(done.tuples, done.begun.elapsed());
         let origin = &self.origins[done.link];
         let price = meter.price(origin.window, self.origins.len());
         // The sender drops the tuples, because memory is freed fastest by the thread that
         // allocated it. A buffer that a huge tuple has stretched is not kept.
-        let parcel = (done.charge <= origin.window.bytes()).then_some(done.parcel);
-        post(&origin.refunds, Refund { charge: done.charge, price, parcel });
-        if origin.waiting.swap(false, Ordering::AcqRel) {
-            origin.bell.ring();
+        let mut parcel = (done.charge <= origin.window.bytes()).then_some(done.parcel);
+        if let End::Away { .. } = origin.till {
+            *spare = parcel.take();
         }
+        origin.till.send(Refund { charge: done.charge, price, parcel });
     }
 
     /// How the input ended, once every sender has ended it. One that stopped outweighs the rest.

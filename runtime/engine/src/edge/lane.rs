@@ -3,12 +3,14 @@
 use std::any::Any;
 use std::mem;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 
-use super::link::{Link, Message};
+use super::ends::{Message, Payload};
+use super::link::{Distance, Link};
 use crate::batch::{Batch, Parcel};
 use crate::component::Ending;
-use crate::executor::{Pace, Pause, Site};
+use crate::executor::{Pause, Site};
+use crate::fault::{caught, permanent};
 use crate::tracking::Tag;
 use crate::tuple::Tuple;
 
@@ -32,6 +34,8 @@ pub(super) struct Lane<T: Tuple + ?Sized> {
     /// How many of the open batch's tuples have been charged, and how much.
     charged: usize,
     charge: usize,
+    /// Whether a batch has been seen to survive encoding.
+    proven: bool,
     pub link: Link,
 }
 
@@ -39,12 +43,12 @@ impl<T: Tuple + ?Sized> Lane<T> {
     /// Charges for the tuples added since the last call, `bytes` each and `excess` on top, and
     /// sends the batch if that fills it. Says whether there were any.
     #[inline(always)]
-    pub fn settle(&mut self, bytes: usize, excess: usize, pace: &Pace) -> bool {
+    pub fn settle(&mut self, bytes: usize, excess: usize, sender: &Site) -> bool {
         let added = self.open.tuples.len() - self.charged;
         self.charged += added;
         self.charge += added * bytes.max(self.link.price()) + excess;
         if self.charge >= self.link.window.batch() {
-            self.seal(pace);
+            self.seal(sender);
         }
         added > 0
     }
@@ -55,54 +59,71 @@ impl<T: Tuple + ?Sized> Lane<T> {
         batch: &mut T::Batch,
         tags: &mut Vec<Tag>,
         charge: usize,
-        pace: &Pace,
+        sender: &Site,
     ) {
         mem::swap(&mut self.open.tuples, batch);
         mem::swap(&mut self.open.tags, tags);
         self.charge = charge.max(self.open.tuples.len() * self.link.price());
-        self.seal(pace);
+        self.seal(sender);
         mem::swap(&mut self.open.tuples, batch);
         mem::swap(&mut self.open.tags, tags);
     }
 
-    fn signal(&mut self, signal: Signal, pace: &Pace) {
+    fn signal(&mut self, signal: Signal, sender: &Site) {
         match signal {
-            Signal::Retry => self.send_queued(pace),
+            Signal::Retry => self.send_queued(sender),
             Signal::Flush if self.charged == 0 || !self.link.has_credit() => {}
-            Signal::Flush | Signal::Seal => self.seal(pace),
-            Signal::End(ending) => self.mark(Message::End(ending), pace),
-            Signal::Barrier => self.mark(Message::Barrier, pace),
+            Signal::Flush | Signal::Seal => self.seal(sender),
+            Signal::End(ending) => self.mark(Message::End(ending), sender),
+            Signal::Barrier => self.mark(Message::Barrier, sender),
         }
     }
 
-    fn mark(&mut self, marker: Message, pace: &Pace) {
-        self.seal(pace);
+    fn mark(&mut self, marker: Message, sender: &Site) {
+        self.seal(sender);
         self.link.queue.push_back(marker);
-        self.send_queued(pace);
+        self.send_queued(sender);
     }
 
     #[inline(never)]
-    fn seal(&mut self, pace: &Pace) {
+    fn seal(&mut self, sender: &Site) {
         let tuples = self.open.tuples.len();
         if tuples == 0 {
             return;
         }
+        let charge = mem::take(&mut self.charge).max(self.link.window.least_charge());
+        self.charged = 0;
+        match caught(|| self.pack()) {
+            Ok(payload) => self.link.queue.push_back(Message::Batch { tuples, payload, charge }),
+            Err(error) => {
+                self.open.clear();
+                sender.fail(permanent(error));
+            }
+        }
+        self.send_queued(sender);
+    }
+
+    /// Takes the open batch out.
+    fn pack(&mut self) -> Result<Payload> {
+        if self.link.distance == Distance::Remote {
+            let bytes = self.open.encode()?;
+            self.open.clear();
+            return Ok(Payload::Encoded(bytes.into()));
+        }
+        if !mem::replace(&mut self.proven, true) {
+            self.open.prove()?;
+        }
         let spare =
             self.link.spares.pop().and_then(|spare| (spare as Box<dyn Any>).downcast().ok());
         let mut parcel: Box<Parcel<T>> = spare.unwrap_or_default();
-        parcel.tuples.clear();
-        parcel.hashes.clear();
-        parcel.tags.clear();
+        parcel.clear();
         mem::swap(&mut *parcel, &mut self.open);
-        self.charged = 0;
-        let charge = mem::take(&mut self.charge).max(self.link.window.least_charge());
-        self.link.queue.push_back(Message::Batch { tuples, parcel, charge });
-        self.send_queued(pace);
+        Ok(Payload::Parcel(parcel))
     }
 
-    fn send_queued(&mut self, pace: &Pace) {
+    fn send_queued(&mut self, sender: &Site) {
         if !self.link.send_queued() {
-            pace.pause(Pause::Credit);
+            sender.pace.pause(Pause::Credit);
         }
     }
 }
@@ -115,7 +136,8 @@ pub(crate) struct Fan<T: Tuple + ?Sized> {
 
 impl<T: Tuple + ?Sized> Fan<T> {
     pub fn new(links: Vec<Link>, sender: Site) -> Self {
-        let lane = |link| Lane { open: Parcel::default(), charged: 0, charge: 0, link };
+        let lane =
+            |link| Lane { open: Parcel::default(), charged: 0, charge: 0, proven: false, link };
         Self { lanes: links.into_iter().map(lane).collect(), sender }
     }
 
@@ -131,7 +153,7 @@ impl<T: Tuple + ?Sized> Fan<T> {
         if let Some(tracker) = &self.sender.pace.tracker {
             lane.open.tags.push(tracker.tag());
         }
-        lane.settle(bytes, 0, &self.sender.pace);
+        lane.settle(bytes, 0, &self.sender);
     }
 
     #[cold]
@@ -141,6 +163,6 @@ impl<T: Tuple + ?Sized> Fan<T> {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.lanes.iter_mut().for_each(|lane| lane.signal(signal, &self.sender.pace));
+        self.lanes.iter_mut().for_each(|lane| lane.signal(signal, &self.sender));
     }
 }

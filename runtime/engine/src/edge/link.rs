@@ -4,51 +4,30 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crossbeam_channel::{Receiver, Sender, TrySendError};
+use crossbeam_channel::{Receiver, bounded};
 
 use super::credit::Window;
+use super::ends::{End, Entrance, Message, Refund, Till};
 use crate::batch::AnyParcel;
-use crate::component::Ending;
 use crate::executor::Bell;
 
-pub(super) enum Message {
-    Batch {
-        parcel: Box<dyn AnyParcel>,
-        tuples: usize,
-        charge: usize,
-    },
-    End(Ending),
-    /// It may follow the end.
-    Barrier,
-}
-
-/// Credit on its way back, with the receiver's current price and a buffer to use again.
-pub(super) struct Refund {
-    pub charge: usize,
-    pub price: usize,
-    pub parcel: Option<Box<dyn AnyParcel>>,
-}
-
-/// Sends on a channel that credit keeps from filling up.
-pub(super) fn post<M>(channel: &Sender<M>, message: M) {
-    // A channel is disconnected only when its executor has closed, and then nothing is owed.
-    let full = matches!(channel.try_send(message), Err(TrySendError::Full(_)));
-    assert!(!full, "a message was sent without credit");
+/// How far apart the two ends of a link are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Distance {
+    SameThread,
+    SameRunner,
+    Remote,
 }
 
 /// The sending end of a link.
 pub(crate) struct Link {
-    /// Which of the inbox's links this is.
-    pub(super) number: usize,
-    pub(super) inbox: Sender<(usize, Message)>,
-    pub(super) receiver: Arc<Bell>,
-    pub(super) refunds: Receiver<Refund>,
-    /// Set to have the receiver ring the sender's bell at the next refund.
-    pub(super) waiting: Arc<AtomicBool>,
-    /// Whether both ends are on one thread.
-    pub(super) near: bool,
+    receiver: End<Entrance>,
+    refunds: Receiver<Refund>,
+    /// Set to have the sender's bell rung at the next refund.
+    waiting: Arc<AtomicBool>,
+    pub(super) distance: Distance,
     pub(super) window: Window,
-    pub(super) price: usize,
+    price: usize,
     pub(super) in_flight: usize,
     /// What waits for credit.
     pub(super) queue: VecDeque<Message>,
@@ -56,6 +35,25 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// A link from the executor that `bell` wakes, and the way back for its credit. The edge has
+    /// `width` executors at its wider end.
+    pub fn new(
+        bell: Arc<Bell>,
+        receiver: End<Entrance>,
+        width: usize,
+        distance: Distance,
+    ) -> (Self, Till) {
+        let (window, waiting) = (Window::new(width), Arc::<AtomicBool>::default());
+        let (refund, refunds) = bounded(window.max_in_flight());
+        let till = Till { refunds: refund, waiting: waiting.clone(), bell };
+        let (price, queue, spares) = (window.top_price(), VecDeque::new(), Vec::new());
+        let in_flight = 0;
+        (
+            Self { receiver, refunds, waiting, distance, window, price, in_flight, queue, spares },
+            till,
+        )
+    }
+
     /// The least that a tuple is charged. It falls as an overdraft grows, so that one call which
     /// emits a great many tuples packs them into full batches.
     #[inline(always)]
@@ -100,8 +98,7 @@ impl Link {
                 *charge = (*charge).max(*tuples * self.price);
                 self.in_flight += *charge;
             }
-            post(&self.inbox, (self.number, message));
-            self.receiver.ring();
+            self.receiver.send(message);
         }
         true
     }

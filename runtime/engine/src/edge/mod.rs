@@ -4,16 +4,18 @@
 //! [`Router`] that picks the link for each tuple.
 
 mod credit;
+mod ends;
 mod grouping;
 mod inbox;
 mod lane;
 mod link;
 mod router;
 
+pub(crate) use ends::{End, Entrance, Posted, Till};
 pub use grouping::Grouping;
 pub(crate) use grouping::{Connect, Spread, Wires};
-pub(crate) use inbox::{Delivery, Feeder, Inbox};
+pub(crate) use inbox::{Delivery, Inbox};
 pub(crate) use lane::Fan;
 pub use lane::Signal;
-pub(crate) use link::Link;
+pub(crate) use link::{Distance, Link};
 pub(crate) use router::{Quota, Router};

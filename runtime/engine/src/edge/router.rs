@@ -80,7 +80,7 @@ impl<T: Tuple + ?Sized> Whole<T> {
         let chosen = lanes.min_by_key(|&lane| {
             let link = &mut self.fan.lanes[lane].link;
             let spent = !link.has_credit();
-            (link.queue.len(), spent, self.prefer_near && !link.near, link.in_flight)
+            (link.queue.len(), spent, self.prefer_near.then_some(link.distance), link.in_flight)
         });
         self.next = chosen.expect("an edge has a receiver");
         self.starved = !self.fan.lanes[self.next].link.has_credit();
@@ -92,7 +92,7 @@ impl<T: Tuple + ?Sized> Whole<T> {
 
 impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
     fn take(&mut self, tuples: &mut T::Batch, tags: &mut Vec<Tag>, charge: usize) {
-        self.fan.lanes[self.next].send_whole(tuples, tags, charge, &self.fan.sender.pace);
+        self.fan.lanes[self.next].send_whole(tuples, tags, charge, &self.fan.sender);
         self.choose(self.next + 1);
     }
 
@@ -173,7 +173,7 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
         self.price = 0;
         for (number, lane) in fan.lanes.iter_mut().enumerate() {
             let excess = if number == deal.lane(count - 1) { excess } else { 0 };
-            if lane.settle(each, excess, &fan.sender.pace) {
+            if lane.settle(each, excess, &fan.sender) {
                 self.price = self.price.max(lane.link.price());
             }
         }

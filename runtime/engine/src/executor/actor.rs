@@ -1,6 +1,9 @@
 //! The actix actor around an executor: it takes commands by message, and gives the executor turns.
 
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{self, Poll, Wake};
@@ -10,11 +13,14 @@ use actix::{Actor, ActorContext, ActorFuture, Addr, AsyncContext, Context, Handl
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 use tokio::time::{Sleep, sleep_until};
 
-use super::{Blueprint, Executor, Pause, Status, Turn};
+use super::{Blueprint, Executor, Pause, Status, Survivor, Turn};
 use crate::component::Ending;
-use crate::coordinator::{Coordinator, Event, Join};
+use crate::coordinator::{Event, Foreman, Join};
 use crate::fault::capturing_panics;
 
 /// Asks for a turn, from any thread. Many rings make one turn.
@@ -43,12 +49,12 @@ impl Wake for Bell {
 }
 
 /// What the coordinator tells an executor.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     /// Every executor has opened.
     Start,
-    /// Spouts may emit.
-    Flow,
+    /// Whether spouts may emit.
+    Flow(bool),
     /// End the input of the spout with this number in the plan.
     End { spout: usize, ending: Ending },
     /// Spouts are to send a barrier, behind any end.
@@ -63,24 +69,48 @@ impl Message for Command {
     type Result = ();
 }
 
+/// The spouts that wait for the next attempt, by the numbers of their executors: the bell that their
+/// wakers ring, and where to send the next blueprint. Dropping that closes the spout.
+pub(crate) type Survivors = Mutex<HashMap<usize, (Arc<Bell>, oneshot::Sender<Summons>)>>;
+type Summons = (Blueprint, Addr<Foreman>);
+
 pub(crate) struct ExecutorActor {
     /// Taken when it closes.
     executor: Option<Executor>,
     bell: Arc<Bell>,
-    coordinator: Addr<Coordinator>,
+    foreman: Addr<Foreman>,
+    /// Takes the spout, if it lives on.
+    park: Box<dyn FnMut(Option<Survivor>)>,
 }
 
 impl ExecutorActor {
-    /// Opens the executor on this thread. The future is its actor, and ends when it has closed.
-    pub fn open(blueprint: Blueprint, coordinator: Addr<Coordinator>) -> impl Future<Output = ()> {
-        let context = Context::new();
-        let bell = blueprint.bell.clone();
-        let executor = capturing_panics(|| Executor::open(blueprint));
-        if let Some(fault) = executor.pace.take_fault() {
-            coordinator.do_send(Event::Status(Status::Failed(fault)));
+    /// Opens the executor on this thread, and is its actor until it has closed. If its spout lives
+    /// on, so does this, through the following attempts.
+    pub async fn serve(mut summons: Summons, survivors: Arc<Survivors>) {
+        let mut survivor = None;
+        loop {
+            let ((blueprint, foreman), context) = (summons, Context::new());
+            let (number, bell) = (blueprint.number, blueprint.bell.clone());
+            let executor = capturing_panics(|| Executor::open(blueprint, &mut survivor));
+            if let Some(fault) = executor.pace.take_fault() {
+                foreman.do_send(Event::Status(Status::Failed(fault)));
+            }
+            foreman.do_send(Join(context.address()));
+
+            let parked = Rc::new(Cell::new(None));
+            let (place, survivors, its_bell) = (parked.clone(), survivors.clone(), bell.clone());
+            let park = Box::new(move |spout: Option<Survivor>| {
+                place.set(spout.or(survivor.take()).map(|spout| {
+                    let (summon, summons) = oneshot::channel();
+                    survivors.lock().insert(number, (its_bell.clone(), summon));
+                    (spout, summons)
+                }));
+            });
+            context.into_future(Self { executor: Some(executor), bell, foreman, park }).await;
+            let Some((spout, next)) = parked.take() else { return };
+            let Ok(next) = next.await else { return capturing_panics(|| spout.close()) };
+            (summons, survivor) = (next, Some(spout));
         }
-        coordinator.do_send(Join(context.address()));
-        context.into_future(Self { executor: Some(executor), bell, coordinator })
     }
 }
 
@@ -91,7 +121,7 @@ impl Actor for ExecutorActor {
 impl Drop for ExecutorActor {
     /// Reports even if the engine itself panicked, so that the run never waits for a dead actor.
     fn drop(&mut self) {
-        self.coordinator.do_send(if self.executor.is_some() { Event::Lost } else { Event::Closed });
+        self.foreman.do_send(if self.executor.is_some() { Event::Lost } else { Event::Closed });
     }
 }
 
@@ -106,22 +136,25 @@ impl Handler<Command> for ExecutorActor {
                 executor.start(now);
                 context.spawn(Turns { yielding: None, timer: Box::pin(sleep_until(now.into())) });
             }
-            Command::Flow | Command::End { .. } | Command::Barrier => {
+            Command::Flow(_) | Command::End { .. } | Command::Barrier => {
                 executor.steer(command);
                 self.bell.ring();
             }
             Command::Commit => {
                 capturing_panics(|| executor.commit());
                 let failed = executor.pace.take_fault().map(Status::Failed);
-                self.coordinator.do_send(failed.map_or(Event::Committed, Event::Status));
+                self.foreman.do_send(failed.map_or(Event::Committed, Event::Status));
             }
             Command::Close(ending) => {
+                if ending == Ending::Failed {
+                    (self.park)(capturing_panics(|| executor.take_survivor()));
+                }
                 if let Some(fault) = self
                     .executor
                     .take()
                     .and_then(|executor| capturing_panics(|| executor.close(ending)))
                 {
-                    self.coordinator.do_send(Event::Status(Status::Failed(fault)));
+                    self.foreman.do_send(Event::Status(Status::Failed(fault)));
                 }
                 context.stop();
             }
@@ -157,7 +190,7 @@ impl ActorFuture<ExecutorActor> for Turns {
             actor.bell.rung.swap(false, Ordering::AcqRel);
             let turn = capturing_panics(|| executor.turn(Instant::now()));
             while let Some(status) = executor.status() {
-                actor.coordinator.do_send(Event::Status(status));
+                actor.foreman.do_send(Event::Status(status));
             }
             let again = match turn {
                 _ if executor.pace.is_paused_for(Pause::Failed) => return Poll::Ready(()),

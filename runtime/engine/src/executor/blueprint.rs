@@ -11,7 +11,9 @@ use crossbeam_channel::Receiver;
 use super::actor::Bell;
 use super::pace::{Pace, Site};
 use super::saving::check_soundness;
+use super::stage::Built;
 use super::step::Step;
+use super::survivor::Survivor;
 use crate::context::Context;
 use crate::edge::{Inbox, Link, Wires};
 use crate::plan::{Component, Plan, Port};
@@ -19,6 +21,7 @@ use crate::policy::{ErrorPolicy, Remedy};
 use crate::ports::Ports;
 use crate::run::Restored;
 use crate::settings::{Guarantee, Settings};
+use crate::team::Team;
 use crate::tracking::{Note, Post, Roots};
 
 pub(crate) struct Blueprint {
@@ -29,6 +32,11 @@ pub(crate) struct Blueprint {
     pub components: Vec<usize>,
     pub index: usize,
     pub parallelism: usize,
+    /// Its number among all executors of the topology.
+    pub number: usize,
+    /// In a cluster, the other runners. The indexes are of the chain's executors in this one.
+    pub team: Option<Arc<dyn Team>>,
+    pub neighbours: Arc<[usize]>,
     pub bell: Arc<Bell>,
     /// A spout has none.
     pub inbox: Option<Inbox>,
@@ -41,7 +49,11 @@ pub(crate) struct Blueprint {
 
 impl Blueprint {
     /// Makes each component and connects it. If one fails, `pace` has the fault.
-    pub(super) fn build_steps(&mut self, pace: &Rc<Pace>) -> (Vec<Step>, Option<Roots>) {
+    pub(super) fn build_steps(
+        &mut self,
+        pace: &Rc<Pace>,
+        survivor: Option<&Survivor>,
+    ) -> (Vec<Step>, Option<Roots>) {
         let plan = self.plan.clone();
         let (mut steps, mut roots) = (Vec::new(), None);
         // Backwards, so that the joint of each fused bolt is there for the step that feeds it.
@@ -49,6 +61,7 @@ impl Blueprint {
         for id in self.components.clone().into_iter().rev() {
             let component = &plan.components[id];
             let site = Site::new(component, self.index, pace);
+            let survivor = survivor.filter(|_| component.is_spout);
             let built = site.guard(|| {
                 let targets = self.targets(id, &site, &mut joints);
                 let own_roots = self.ledger.take_if(|_| component.is_spout).map(|ledger| {
@@ -57,7 +70,14 @@ impl Blueprint {
                 });
                 let mut ports = Ports::new(targets, pace.clone(), component.is_spout, own_roots);
                 let mut context = self.context(component, &site, &mut ports);
-                let built = (component.build)(&mut context, &mut ports)?;
+                let built = match survivor {
+                    Some(Survivor { stage, tick, .. }) => {
+                        context.tick = *tick;
+                        stage.borrow_mut().outputs(&mut |output| output.attach(&mut ports));
+                        Built { stage: stage.clone(), joint: None }
+                    }
+                    None => (component.build)(&mut context, &mut ports)?,
+                };
                 check_soundness(&mut *built.stage.borrow_mut(), &context, component.is_spout)?;
                 roots = ports.roots;
                 Ok((built, context))
@@ -68,7 +88,9 @@ impl Blueprint {
             tallies
                 .extend((!component.helper).then(|| plan.metrics.emitted.counter(&component.name)));
             tallies.extend(component.is_spout.then(|| plan.metrics.spouted.clone()));
-            steps.push(Step::new(built.stage, context, tallies));
+            let mut step = Step::new(built.stage, context, tallies);
+            step.opened = survivor.is_some();
+            steps.push(step);
         }
         steps.reverse();
         (steps, roots)
@@ -96,6 +118,8 @@ impl Blueprint {
             shared: component.shared.clone(),
             lasting: component.lasting.clone(),
             topology_wide: self.plan.shared.clone(),
+            team: self.team.clone(),
+            neighbours: self.neighbours.clone(),
             tick: None,
             settings: self.settings.clone(),
             resumes: !component.helper

@@ -9,7 +9,7 @@ use super::stage::Stage;
 use crate::checkpoint::{Saved, Snapshot};
 use crate::context::Context;
 use crate::edge::Delivery;
-use crate::fault::permanent;
+use crate::fault::{caught, permanent};
 use crate::plan::Deliver;
 use crate::tracking::Tag;
 
@@ -24,6 +24,9 @@ impl Step {
     /// Works on `batch` until it is done, the executor pauses, or a tuple has to wait for its retry.
     pub fn deliver(&mut self, deliver: &Deliver, batch: &mut Delivery, retry: &mut Retry) {
         self.with_context(|stage, context| {
+            if let Some(bytes) = batch.encoded.take() {
+                caught(|| batch.parcel.decode(batch.tuples, &bytes)).map_err(permanent)?;
+            }
             let policy = context.error_policy();
             let (pace, parcel) = (&*policy.site().pace, &*batch.parcel);
             let (undoable, all_tags) = (policy.undoes(), parcel.tags());

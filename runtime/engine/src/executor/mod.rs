@@ -11,20 +11,23 @@ mod saving;
 mod source;
 mod stage;
 mod step;
+mod survivor;
 mod sweep;
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-pub(crate) use actor::{Bell, Command, ExecutorActor};
+pub(crate) use actor::{Bell, Command, ExecutorActor, Survivors};
 pub(crate) use blueprint::Blueprint;
 pub(crate) use pace::{Pace, Pause, Site};
 pub(crate) use saving::Savings;
+use serde::{Deserialize, Serialize};
 pub(crate) use stage::{BoltStage, Built, SpoutStage, Stage};
 
 use self::source::{Edges, Source, Tap};
 use self::stage::Hook;
 use self::step::{Step, Work};
+use self::survivor::Survivor;
 use self::sweep::Phase;
 use crate::component::Ending;
 use crate::edge::Signal;
@@ -33,6 +36,8 @@ use crate::tracking::{Roots, Tracker};
 
 /// The longest that a busy executor keeps a partly filled batch.
 const LINGER: Duration = Duration::from_millis(10);
+/// The least time between two measurements of the state.
+const MEASURE: Duration = Duration::from_millis(20);
 
 /// When the executor wants its next turn, besides whenever its bell rings.
 #[derive(Clone, Copy)]
@@ -53,6 +58,7 @@ impl Turn {
 }
 
 /// What an executor has to tell the coordinator after a turn.
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Status {
     /// This spout has run out, in this executor.
     Exhausted(usize),
@@ -81,15 +87,19 @@ struct Executor {
     /// Whether its `finish` hooks ran before the checkpoint that it resumed from.
     finished_before: bool,
     unreported: Option<Status>,
+    /// In a cluster, when to measure the state next.
+    measure_at: Option<Instant>,
 }
 
 impl Executor {
     /// Builds, opens and restores the components. If one fails, `pace` has the fault.
-    fn open(mut blueprint: Blueprint) -> Self {
+    fn open(mut blueprint: Blueprint, survivor: &mut Option<Survivor>) -> Self {
         let tracker = blueprint.post.clone().map(|post| Rc::new(Tracker::new(post)));
         let pace = Rc::new(Pace::new(tracker));
-        let (mut steps, roots) = blueprint.build_steps(&pace);
-        let Blueprint { plan, components, restored, inbox, .. } = blueprint;
+        let (mut steps, roots) = blueprint.build_steps(&pace, survivor.as_ref());
+        // If a bolt could not be built, the spout has not been reached, and waits on.
+        let survivor = survivor.take_if(|_| steps.len() == blueprint.components.len());
+        let Blueprint { plan, components, restored, inbox, team, .. } = blueprint;
         for (step, &id) in steps.iter_mut().zip(&components) {
             step.open((!plan.components[id].helper).then_some(&restored));
         }
@@ -99,7 +109,13 @@ impl Executor {
                 let inputs = plan.inputs(head).map(|edge| edge.deliver.clone());
                 Source::Edges(Edges::new(inbox, inputs.collect()))
             }
-            None => Source::Spout(Tap::new(plan.components[head].blocking, roots)),
+            None => {
+                let mut tap = Tap::new(plan.components[head].blocking, roots);
+                if let Some(Survivor { done, failed, .. }) = survivor {
+                    (tap.done, tap.failed) = (done, failed);
+                }
+                Source::Spout(tap)
+            }
         };
         Self {
             steps,
@@ -114,6 +130,7 @@ impl Executor {
             storing: restored.storing,
             finished_before: restored.finished[head],
             unreported: None,
+            measure_at: team.map(|_| Instant::now()),
         }
     }
 
@@ -126,7 +143,7 @@ impl Executor {
     fn steer(&mut self, command: Command) {
         let Source::Spout(tap) = &mut self.source else { return };
         match command {
-            Command::Flow => tap.flowing = true,
+            Command::Flow(flowing) => tap.flowing = flowing,
             Command::Barrier => tap.barrier = true,
             Command::End { spout, ending } if spout == self.head => {
                 self.told_to_end.get_or_insert(ending);
@@ -136,10 +153,17 @@ impl Executor {
     }
 
     fn turn(&mut self, now: Instant) -> Turn {
-        match self.pace.tracker.clone() {
+        let turn = match self.pace.tracker.clone() {
             Some(tracker) => tracker.on_duty(|| self.work(now)),
             None => self.work(now),
+        };
+        if self.measure_at.is_some_and(|time| time <= now) {
+            let begun = Instant::now();
+            self.steps.iter_mut().for_each(Step::measure);
+            // Large values take long to weigh, and that must stay a small part of the work.
+            self.measure_at = Some(begun + MEASURE.max(begun.elapsed() * 200));
         }
+        turn
     }
 
     fn work(&mut self, now: Instant) -> Turn {
@@ -151,7 +175,8 @@ impl Executor {
             tap.settle(&self.steps[0], now, may_replay);
             self.pace.lift(Pause::Pending);
         }
-        let tickable = self.resume();
+        let is_paused = matches!(&self.source, Source::Spout(tap) if !tap.flowing);
+        let tickable = self.resume().max(usize::from(is_paused));
         let mut ticked = false;
         if had_credit {
             self.steps[tickable..].iter_mut().for_each(|step| ticked |= step.tick(now));

@@ -1,6 +1,6 @@
 //! What the steps of one executor share during a turn: whether to pause, and whether one failed.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -58,6 +58,8 @@ pub(crate) struct Pace {
     countdown: Cell<u32>,
     looked: Cell<Instant>,
     fault: RefCell<Option<Fault>>,
+    /// The component of the first fault, even once that has been reported.
+    pub culprit: OnceCell<String>,
     /// There is one if tuples are tracked.
     pub tracker: Option<Rc<Tracker>>,
     pub wants_checkpoint: Cell<bool>,
@@ -74,6 +76,7 @@ impl Pace {
             countdown: Cell::new(1),
             looked: Cell::new(Instant::now()),
             fault: RefCell::new(None),
+            culprit: OnceCell::new(),
         }
     }
 
@@ -131,6 +134,7 @@ impl Pace {
     /// Fails the executor. Its first fault is the one reported.
     pub fn fail(&self, fault: Fault) {
         self.pause(Pause::Failed);
+        self.culprit.get_or_init(|| fault.component.clone());
         self.fault.borrow_mut().get_or_insert(fault);
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::stage::Stage;
-use crate::checkpoint::{Kind, Part, Saved, Snapshot};
+use crate::checkpoint::{Kind, Part, Piece, Saved, Snapshot};
 use crate::codec;
 use crate::context::Context;
 use crate::fault::{Fault, Outlook, caught, permanent};
@@ -24,7 +25,7 @@ pub(super) fn check_soundness(stage: &mut dyn Stage, context: &Context, spout: b
             "it cannot replay, so a resume would lose or repeat its tuples: implement `Replayable`, feed the source to `Logged`, or choose `Guarantee::AtMostOnce`"
         }
         Guarantee::AtMostOnce if spout && has_state && context.has_store() => {
-            "a resume would repeat its tuples, which at most once forbids: choose `Guarantee::ExactlyOnce`, or run without `--state`"
+            "a resume would repeat its tuples, which at most once forbids: choose `Guarantee::ExactlyOnce`, or run on one machine without `--state`"
         }
         Guarantee::AtLeastOnce if !spout && (keyed || absorbs) => {
             "it keeps state, in which a replay would count a tuple twice: choose `Guarantee::ExactlyOnce`, or keep the state in another system"
@@ -92,7 +93,7 @@ fn lacks(stored: bool, kind: &str) -> Result<()> {
 }
 
 /// What one executor has saved at a barrier.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Savings {
     pub parts: Vec<Part>,
     /// Whether a sink has prepared something.
@@ -106,6 +107,8 @@ pub(super) struct Saver {
     items: Option<Bytes>,
     /// Its hash, if it was all of the state.
     hash: Option<u128>,
+    /// The size of all the items that the checkpoint has.
+    pub size: usize,
     has_saved: bool,
     proven: bool,
 }
@@ -119,12 +122,12 @@ impl Saver {
         storing: bool,
         savings: &mut Savings,
     ) -> Result<()> {
-        let part = |kind, pieces, continues| Part {
+        let part = |kind, pieces: Vec<Bytes>, continues| Part {
             component: Arc::clone(&context.name),
             kind,
             groups: groups_of(context.index, context.parallelism),
             continues,
-            pieces,
+            pieces: pieces.into_iter().map(Piece::Inline).collect(),
         };
         if let Some(state) = stage.state() {
             savings.uncommitted |= state.prepare()?;
@@ -135,6 +138,7 @@ impl Saver {
                 state.save(&mut snapshot)?;
                 (self.has_saved, self.proven) = (true, snapshot.proven);
                 let (items, continues) = snapshot.end();
+                self.size = items.len() + if continues { self.size } else { 0 };
                 let hash = (!continues).then(|| xxh3_128(&items));
                 let same = hash.is_some() && std::mem::replace(&mut self.hash, hash) == hash;
                 let pieces = if same { Vec::new() } else { vec![items.clone()] };

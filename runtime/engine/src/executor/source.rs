@@ -1,5 +1,6 @@
 //! Where an executor's tuples come from: its spout, or its edges.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::delivery::Retry;
@@ -22,7 +23,9 @@ pub(super) struct Tap {
     pub flowing: bool,
     not_before: Option<Instant>,
     /// Whether it has answered `Done`.
-    done: bool,
+    pub done: bool,
+    /// The messages that were pending at a restart, and that it has yet to be told of.
+    pub failed: VecDeque<u64>,
     /// Whether the coordinator has asked for a barrier.
     pub barrier: bool,
     /// Its pending messages, if they are tracked.
@@ -31,12 +34,21 @@ pub(super) struct Tap {
 
 impl Tap {
     pub fn new(blocking: bool, roots: Option<Roots>) -> Self {
-        Self { blocking, flowing: false, not_before: None, done: false, barrier: false, roots }
+        let failed = VecDeque::new();
+        Self {
+            blocking,
+            flowing: false,
+            not_before: None,
+            done: false,
+            failed,
+            barrier: false,
+            roots,
+        }
     }
 
     /// Whether it will emit nothing more of its own accord, not even a replay.
     pub fn is_exhausted(&self) -> bool {
-        self.done && self.roots.as_ref().is_none_or(Roots::is_empty)
+        self.done && self.failed.is_empty() && self.roots.as_ref().is_none_or(Roots::is_empty)
     }
 
     /// Tells the spout how its messages have ended, and replays those that are due if it `may_emit`.
@@ -44,7 +56,7 @@ impl Tap {
         let Some(roots) = &self.roots else { return };
         spout.with(|spout| {
             roots.settle(now, |id| spout.call(Hook::Ack(id)))?;
-            while may_emit && let Some(id) = roots.replay(now) {
+            while may_emit && let Some(id) = self.failed.pop_front().or_else(|| roots.replay(now)) {
                 spout.call(Hook::Fail(id))?;
                 (self.done, self.not_before) = (false, None);
             }

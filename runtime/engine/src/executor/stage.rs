@@ -61,11 +61,16 @@ pub(crate) struct Built {
 pub(crate) struct SpoutStage<S: Spout> {
     spout: S,
     outputs: S::Outputs,
+    /// A spout that lives through a restart may be told twice to finish.
+    finished: bool,
 }
 
 impl<S: Spout> SpoutStage<S> {
     pub fn build(spout: S, outputs: S::Outputs) -> Built {
-        Built { stage: Rc::new(RefCell::new(Self { spout, outputs })), joint: None }
+        Built {
+            stage: Rc::new(RefCell::new(Self { spout, outputs, finished: false })),
+            joint: None,
+        }
     }
 }
 
@@ -77,6 +82,7 @@ impl<S: Spout> Stage for SpoutStage<S> {
             Hook::Idle | Hook::Flush => Ok(()),
             Hook::Ack(id) => self.spout.ack(id),
             Hook::Fail(id) => self.spout.fail(id, &mut self.outputs),
+            Hook::Finish if std::mem::replace(&mut self.finished, true) => Ok(()),
             Hook::Finish => self.spout.finish(&mut self.outputs),
             Hook::Close(ending) => self.spout.close(ending),
         }

@@ -28,14 +28,16 @@ pub(super) enum Work {
 }
 
 pub(super) struct Step {
-    stage: Rc<RefCell<dyn Stage>>,
+    pub stage: Rc<RefCell<dyn Stage>>,
     site: Site,
     context: Context,
     saver: Saver,
     /// What the number of emitted tuples is added to.
     tallies: Vec<Counter>,
     published: u64,
-    opened: bool,
+    /// What it has added to the size of its component's state.
+    size: u64,
+    pub opened: bool,
     /// When the last tick was due, and when the next is if that has been settled.
     last_tick: Option<Instant>,
     next_tick: Option<Instant>,
@@ -50,6 +52,7 @@ impl Step {
             saver: Saver::default(),
             tallies,
             published: 0,
+            size: 0,
             opened: false,
             last_tick: None,
             next_tick: None,
@@ -72,8 +75,19 @@ impl Step {
         self.with(|stage| stage.call(hook));
     }
 
-    /// Opens the stage, and gives it its state. A helper has none.
+    pub fn opened_context(&self) -> Option<&Context> {
+        self.opened.then_some(&self.context)
+    }
+
+    /// Opens the stage, unless it has lived through a restart, and gives it its state. A helper has none.
     pub fn open(&mut self, restored: Option<&Restored>) {
+        if self.opened {
+            return;
+        }
+        if let Some(restored) = restored {
+            let stored = restored.index.size(self.context.name()) / self.context.parallelism;
+            self.publish_size(stored);
+        }
         self.opened = self.with_context(|stage, context| stage.call(Hook::Open(context))).is_some();
         let restored = restored.and_then(|restored| {
             self.with_context(|stage, context| Ok(saving::restore(stage, context, restored)))
@@ -170,8 +184,22 @@ impl Step {
         new > 0
     }
 
+    /// Updates the figure for the memory that its state takes.
+    pub fn measure(&mut self) {
+        let keyed = self.with(|stage| Ok(stage.keyed_state().map_or(0, |keyed| keyed.size())));
+        self.publish_size(keyed.unwrap_or(0) + self.saver.size);
+    }
+
+    fn publish_size(&mut self, size: usize) {
+        let change = (size as u64).wrapping_sub(std::mem::replace(&mut self.size, size as u64));
+        if change != 0 {
+            self.context.metrics.state.counter(self.context.name()).add(change);
+        }
+    }
+
     /// Closes and drops the stage. Steps upstream, which also hold it, must be closed first.
-    pub fn close(self, ending: Ending) {
+    pub fn close(mut self, ending: Ending) {
+        self.publish_size(0);
         if self.opened {
             self.site.catch(|| self.stage.borrow_mut().call(Hook::Close(ending)));
         }

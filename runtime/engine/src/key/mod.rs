@@ -8,10 +8,11 @@ mod short;
 
 use std::hash::Hash;
 use std::ops::Range;
-use std::ptr;
+use std::{fmt, ptr};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(crate) use short::Short;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -173,7 +174,7 @@ fn hash_long(bytes: &[u8], seed: u64) -> u64 {
 }
 
 /// An [`EncodedKey`] that owns its bytes.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) enum OwnedKey {
     Short(Short),
     Long(Box<[u8]>),
@@ -193,6 +194,41 @@ impl OwnedKey {
             Self::Short(short) => EncodedKey::Short(*short),
             Self::Long(bytes) => EncodedKey::Long(bytes),
         }
+    }
+}
+
+/// One number or one string of bytes, because every partial total that crosses runners has a key.
+impl Serialize for OwnedKey {
+    #[inline(always)]
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Short(short) => to.serialize_u128(u128::from_le_bytes(short.to_bytes())),
+            Self::Long(bytes) => to.serialize_bytes(bytes),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for OwnedKey {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl Visitor<'_> for Either {
+            type Value = OwnedKey;
+
+            fn expecting(&self, text: &mut fmt::Formatter<'_>) -> fmt::Result {
+                text.write_str("a key")
+            }
+
+            fn visit_u128<E: de::Error>(self, short: u128) -> Result<OwnedKey, E> {
+                Ok(OwnedKey::Short(Short::from_bytes(short.to_le_bytes())))
+            }
+
+            fn visit_bytes<E: de::Error>(self, long: &[u8]) -> Result<OwnedKey, E> {
+                Ok(OwnedKey::Long(long.into()))
+            }
+        }
+
+        from.deserialize_any(Either)
     }
 }
 
@@ -222,9 +258,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::codec;
 
     fn round_trip<K: Data + PartialEq + Debug>(key: K) {
-        assert_eq!(EncodedKey::new(&key, &mut Vec::new()).decode::<K>().unwrap(), key);
+        let owned = OwnedKey::new(EncodedKey::new(&key, &mut Vec::new()));
+        let crossed: OwnedKey = codec::decode(&codec::encode(&owned).unwrap()).unwrap();
+        assert_eq!(crossed.encoded().decode::<K>().unwrap(), key);
     }
 
     fn hash<K: Serialize + ?Sized>(key: &K, seed: u64) -> u32 {

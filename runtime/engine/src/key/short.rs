@@ -3,13 +3,11 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 /// Tags a stub. MessagePack never uses this marker.
 const STUB: u8 = 0xc1;
 
 /// Fifteen bytes of payload, padded with zeros, and then a tag byte.
-#[derive(Clone, Copy, Debug, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Short([u64; 2]);
 
 impl PartialEq for Short {

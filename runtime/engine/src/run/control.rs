@@ -9,13 +9,14 @@ use parking_lot::{Condvar, Mutex};
 use crate::component::Ending;
 use crate::coordinator::{Coordinator, Event};
 
-/// Ends a run, from any thread. Each call returns at once.
+/// Pauses or ends a run, from any thread. Each call returns at once.
 #[derive(Clone)]
 pub struct Control(Arc<(Mutex<Wishes>, Condvar)>);
 
 #[derive(Default)]
 struct Wishes {
     asked: Option<Ending>,
+    paused: bool,
     coordinator: Option<Addr<Coordinator>>,
 }
 
@@ -40,6 +41,13 @@ impl Control {
         self.ask(Ending::Failed);
     }
 
+    /// Stops asking the spouts for tuples, or starts again. Bolts and checkpoints go on.
+    pub fn set_paused(&self, paused: bool) {
+        let mut wishes = self.0.0.lock();
+        wishes.paused = paused;
+        wishes.coordinator.as_ref().inspect(|to| to.do_send(Event::Paused(paused)));
+    }
+
     fn ask(&self, ending: Ending) {
         let mut wishes = self.0.0.lock();
         if wishes.asked.is_none() || ending == Ending::Failed {
@@ -56,6 +64,7 @@ impl Control {
     pub(super) fn attach(&self, coordinator: Addr<Coordinator>) {
         let mut wishes = self.0.0.lock();
         wishes.asked.inspect(|&ending| coordinator.do_send(Event::Asked(ending)));
+        coordinator.do_send(Event::Paused(wishes.paused));
         wishes.coordinator = Some(coordinator);
     }
 

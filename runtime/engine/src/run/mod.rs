@@ -1,9 +1,11 @@
 //! Starts a plan on threads of its own, and hands back the means to watch and end it.
 
+mod attempt;
 mod control;
 mod restarts;
 mod restored;
 mod supervisor;
+mod threads;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -22,6 +24,7 @@ use crate::layout::{PlanError, lay_out};
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::settings::Settings;
+use crate::team::Cluster;
 
 /// Why a run did not end well.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +50,10 @@ pub enum RunError {
     /// The operating system refused a thread or a file descriptor.
     #[error("cannot start the run: {0}")]
     System(#[from] io::Error),
+    /// A runner lost touch with another. This is the outcome only if it could not make a new
+    /// attempt, so that its process must be replaced.
+    #[error("an executor is stuck in a call, so this runner cannot start over")]
+    Severed,
     /// A fault in Koel itself.
     #[error("an executor was lost to a fault in Koel")]
     Lost,
@@ -88,14 +95,28 @@ pub struct Run {
 impl Run {
     /// Checks `plan` and starts it, on the threads of `settings` and one for each blocking executor.
     pub fn start(plan: Plan, settings: Settings) -> Result<Self, RunError> {
+        Self::launch(plan, settings, None)
+    }
+
+    /// Like `start`, for this runner's part of the plan. It ends as aborted when the runner is to exit.
+    #[doc(hidden)]
+    pub fn join(
+        plan: Plan,
+        settings: Settings,
+        cluster: Arc<dyn Cluster>,
+    ) -> Result<Self, RunError> {
+        Self::launch(plan, settings, Some(cluster))
+    }
+
+    fn launch(
+        plan: Plan,
+        settings: Settings,
+        cluster: Option<Arc<dyn Cluster>>,
+    ) -> Result<Self, RunError> {
         let (started, chains) = (Instant::now(), lay_out(&plan, &settings)?);
         let (control, metrics) = (Control::new(), plan.metrics.clone());
-        let supervisor = Supervisor {
-            plan: plan.into(),
-            chains,
-            settings: settings.into(),
-            control: control.clone(),
-        };
+        let (plan, settings) = (plan.into(), settings.into());
+        let supervisor = Supervisor { plan, chains, settings, control: control.clone(), cluster };
         let (report, outcome) = bounded(1);
         // The caller's thread may belong to another runtime.
         let thread = thread::Builder::new().name("koel-coordinator".into());
@@ -127,10 +148,17 @@ impl Run {
     }
 
     fn report(&self, outcome: Result<Ending, RunError>) -> Result<Report, RunError> {
-        let metrics = &self.metrics;
-        Ok(Report {
-            ending: outcome?,
-            elapsed: self.started.elapsed(),
+        Ok(Report::of(&self.metrics, outcome?, self.started.elapsed()))
+    }
+}
+
+impl Report {
+    /// The report of a run that ends like this, with the figures as they are now.
+    #[doc(hidden)]
+    pub fn of(metrics: &Metrics, ending: Ending, elapsed: Duration) -> Self {
+        Self {
+            ending,
+            elapsed,
             counters: metrics.custom.read(),
             emitted: metrics.emitted.read(),
             checkpoints: metrics.checkpoints.get(),
@@ -138,7 +166,7 @@ impl Run {
             replayed: metrics.replayed.get(),
             dead_letters: metrics.dead_letters.get(),
             dropped: metrics.dropped.get(),
-        })
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::RunError;
 use crate::checkpoint::{Index, Kind, Store, persistently};
@@ -13,10 +14,13 @@ use crate::layout::Chain;
 use crate::plan::Plan;
 use crate::settings::Settings;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Restored {
     /// The checkpoint, without the state that is dropped.
     pub index: Index,
-    /// The executor state of each component. Every executor may need all of it, so it is read once.
+    /// The executor state of each component. Every executor may need all of it, so each
+    /// runner reads it once.
+    #[serde(skip)]
     pub executor_state: HashMap<String, Arc<[Vec<Bytes>]>>,
     /// For each component, whether it has finished.
     pub finished: Vec<bool>,
@@ -59,18 +63,21 @@ impl Restored {
             };
         }
         let storing = store.is_some() && finished.contains(&false);
-        let mut executor_state = HashMap::new();
-        if let Some(store) = store {
-            if storing || stored.uncommitted {
-                stored.publish(store).map_err(RunError::Store)?;
-            }
-            executor_state = read_executor_state(&index, store).map_err(RunError::Store)?;
+        if let Some(store) = store.filter(|_| storing || stored.uncommitted) {
+            stored.publish(store).map_err(RunError::Store)?;
         }
         let gone = stored.components.keys().filter(|name| !index.components.contains_key(*name));
         for (name, store) in gone.flat_map(|name| Some((name, settings.store.clone()?))) {
             store.log(name).trim(u64::MAX).map_err(RunError::Store)?;
         }
-        Ok((Self { index, executor_state, finished, storing }, stored))
+        Ok((Self { index, executor_state: HashMap::new(), finished, storing }, stored))
+    }
+
+    pub fn with_executor_state(mut self, settings: &Settings) -> Result<Arc<Self>> {
+        if let Some(store) = settings.store.as_deref() {
+            self.executor_state = read_executor_state(&self.index, store)?;
+        }
+        Ok(Arc::new(self))
     }
 }
 

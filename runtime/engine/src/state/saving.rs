@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::table::Table;
 use super::{KeyedState, State, expiry};
+use crate::batch::weigh;
 use crate::checkpoint::{Section, sections};
 use crate::codec::{self, Decoder, Encoder};
 use crate::key::{EncodedKey, Short, key_group};
@@ -36,6 +37,9 @@ pub trait AnyKeyed {
 
     /// Says that all that was restored came from one chain, to which changes can be added.
     fn continue_chain(&mut self);
+
+    /// About how much memory it takes, going by one value of each key group.
+    fn size(&self) -> usize;
 
     /// Forgets how to undo the last tuple.
     fn keep(&mut self);
@@ -130,6 +134,13 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
     fn continue_chain(&mut self) {
         self.written.is_current = true;
         self.groups.iter_mut().for_each(Table::note_saved);
+    }
+
+    fn size(&self) -> usize {
+        let heap = |table: &Table<S>| table.any_value().map_or(0, |it| weigh(it) - size_of::<S>());
+        let sampled: usize = self.groups.iter().map(|table| table.len() * heap(table)).sum();
+        let tables: usize = self.groups.iter().map(Table::size).sum();
+        (tables + sampled).max(self.len() * self.written.record_bytes)
     }
 
     fn keep(&mut self) {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 
+use super::Tree;
+use super::post::{Complaint, Contents, Suspect};
 use super::tracker::{Tag, Tracker, Trees};
-use super::{Complaint, Contents, Suspect, Tree};
 use crate::fault::is_permanent;
 
 /// Keeps the messages behind one or more tuples pending, until it is acked or failed.
@@ -62,8 +63,8 @@ impl Anchor {
         let Some(holder) = self.holder.take().filter(|_| !is_permanent(&error)) else {
             return Err(error);
         };
-        let complaint = Complaint::new(holder, error.into());
-        self.members().for_each(|(tree, _)| complaint.send(tree));
+        let complaint = Complaint::new(&holder, error.into());
+        self.members().for_each(|(tree, _)| complaint.send(&holder.post, tree));
         Ok(())
     }
 
@@ -84,11 +85,11 @@ impl Drop for Anchor {
         let Some(holder) = mem::take(&mut self.holder) else { return };
         let tracker = Tracker::find().filter(|tracker| tracker.serves(&holder));
         let error = anyhow!("an anchor was dropped without `ack` or `fail`");
-        let complaint = Complaint::new(holder, error.into());
+        let complaint = Complaint::new(&holder, error.into());
         for (tree, _) in self.members() {
             match &tracker {
                 Some(tracker) => tracker.complain_later(tree, complaint.clone()),
-                None => complaint.send(tree),
+                None => complaint.send(&holder.post, tree),
             }
         }
     }

@@ -9,7 +9,7 @@
 //! - A message that completes late still teaches how long to wait.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::Tree;
@@ -126,6 +126,14 @@ impl Ledger {
     #[inline]
     pub fn pending(&self) -> usize {
         self.slots.len() - self.free.len()
+    }
+
+    /// The pending messages, oldest first.
+    pub fn messages(&self) -> Vec<Message> {
+        let free: HashSet<_> = self.free.iter().collect();
+        let mut slots = Vec::from_iter((0..self.slots.len()).filter(|at| !free.contains(at)));
+        slots.sort_by_key(|&at| self.slots[at].born);
+        slots.into_iter().map(|at| self.message(at)).collect()
     }
 
     /// Adds a message whose tree starts with the member `id`.

@@ -9,13 +9,13 @@ use anyhow::{Result, anyhow};
 use crossbeam_channel::Receiver;
 
 use super::ledger::{Hopeless, Ledger, Message, Origin};
+use super::post::{Contents, Note};
 use super::tracker::{Tracker, Trees};
-use super::{Contents, Note};
 use crate::edge::Signal;
 use crate::executor::{Pace, Pause, Site};
 use crate::fault::{Failure, Fault, show};
 use crate::metrics::Counter;
-use crate::outlet::{Callee, Outlet};
+use crate::outlet::{Callee, Kept, Outlet};
 use crate::policy::{Retries, Warnings};
 use crate::settings::Settings;
 use crate::tuple::Tuple;
@@ -51,9 +51,6 @@ struct Rooting<T: Tuple + ?Sized> {
     /// By slot.
     kept: RefCell<Vec<Option<Kept<T>>>>,
 }
-
-/// A message, after the executor that a direct output sent it to.
-type Kept<T> = (usize, <T as ToOwned>::Owned);
 
 impl<T: Tuple + ?Sized> Rooting<T> {
     #[inline]
@@ -100,6 +97,12 @@ impl<T: Tuple + ?Sized> Callee<T> for Rc<Rooting<T>> {
 
     fn signal(&mut self, signal: Signal) {
         self.outlet.borrow_mut().signal(signal);
+    }
+
+    fn take_pending(&mut self) -> Vec<Kept<T>> {
+        let (pending, mut kept) = (RefCell::borrow(&self.book.ledger).messages(), self.kept.take());
+        let own = pending.into_iter().filter(|it| it.origin == Origin::Kept(self.number));
+        own.filter_map(|message| kept[message.slot].take()).collect()
     }
 }
 
@@ -176,6 +179,15 @@ impl Roots {
         RefCell::borrow(&self.book.ledger).pending() == 0
     }
 
+    /// The ids of the pending messages that only the spout can send again, oldest first.
+    pub fn pending_ids(&self) -> impl Iterator<Item = u64> + use<> {
+        let pending = RefCell::borrow(&self.book.ledger).messages().into_iter();
+        pending.filter_map(|message| match message.origin {
+            Origin::Spout(id) => Some(id),
+            Origin::Kept(_) => None,
+        })
+    }
+
     pub fn pass_barrier(&self) {
         self.book.ledger.borrow_mut().pass_barrier();
     }
@@ -210,13 +222,12 @@ impl Roots {
                     }
                 }
                 Ok(Contents::Failed(tree, complaint)) => {
-                    let bolt = &complaint.bolt;
                     let fault = || {
                         let mut failure = Failure::from(anyhow!(complaint.error.clone()));
                         failure.tuple = complaint.tuple.clone().map(|text| (text, None));
-                        Fault::new(&bolt.component, bolt.executor, failure.into())
+                        Fault::new(&complaint.component, complaint.executor, failure.into())
                     };
-                    let failed = book.ledger.borrow_mut().fail(tree, bolt.retries, now);
+                    let failed = book.ledger.borrow_mut().fail(tree, complaint.retries, now);
                     match failed {
                         Ok(true) => self.note_setback(1, || fault().to_string()),
                         Ok(false) => {}

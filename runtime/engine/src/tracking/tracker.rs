@@ -8,7 +8,8 @@ use std::sync::Arc;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{Complaint, Contents, Post, Suspect, Tree};
+use super::Tree;
+use super::post::{Complaint, Contents, Post, Suspect};
 use crate::batch::Batch;
 use crate::edge::{Quota, Signal};
 use crate::fault::Failure;
@@ -58,6 +59,32 @@ impl Tag {
     #[inline]
     pub fn run(tags: &[Self]) -> usize {
         tags.iter().take_while(|tag| tag.trees == tags[0].trees).count()
+    }
+
+    /// Appends the tags for another runner: for each run, its length, its trees and its ids.
+    pub fn encode(tags: &[Self], bytes: &mut Vec<u8>) {
+        for run in tags.chunk_by(|one, other| one.trees == other.trees) {
+            let trees = run[0].trees.as_slice();
+            let lengths = (run.len() as u64) << 32 | trees.len() as u64;
+            let words = trees.iter().map(|tree| tree.0).chain(run.iter().map(|tag| tag.id));
+            [lengths].into_iter().chain(words).for_each(|word| bytes.extend(word.to_le_bytes()));
+        }
+    }
+
+    /// Takes `count` tags off the front of `bytes`.
+    pub fn decode(tags: &mut Vec<Self>, count: usize, bytes: &mut &[u8]) -> Option<()> {
+        let mut word = || Some(u64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?));
+        while tags.len() < count {
+            let lengths = word()?;
+            let trees = match lengths as u32 {
+                1 => Trees::One(Tree(word()?)),
+                trees => Trees::of((0..trees).map(|_| word().map(Tree)).collect::<Option<_>>()?),
+            };
+            for _ in 0..lengths >> 32 {
+                tags.push(Self { trees: trees.clone(), id: word()? });
+            }
+        }
+        (tags.len() == count).then_some(())
     }
 }
 
@@ -154,7 +181,10 @@ impl Tracker {
         let result = turn();
         ON_DUTY.set(None);
         let accounts = &mut *self.accounts.borrow_mut();
-        accounts.afterthoughts.drain(..).for_each(|(tree, complaint)| complaint.send(tree));
+        accounts
+            .afterthoughts
+            .drain(..)
+            .for_each(|(tree, complaint)| complaint.send(&self.post, tree));
         for (ledger, owed) in accounts.owed.iter_mut().enumerate() {
             if !owed.is_empty() {
                 let next = Vec::with_capacity(owed.len());
@@ -222,9 +252,9 @@ impl Tracker {
 
     /// Fails the current trees.
     pub fn fail(&self, failure: Failure) {
-        let complaint = Complaint::new(self.suspect(), failure);
+        let complaint = Complaint::new(&self.suspect(), failure);
         // A member that is never done keeps them from completing, whatever note comes first.
-        self.tag().trees.as_slice().iter().for_each(|&tree| complaint.send(tree));
+        self.tag().trees.as_slice().iter().for_each(|&tree| complaint.send(&self.post, tree));
     }
 }
 

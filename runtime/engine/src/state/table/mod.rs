@@ -76,6 +76,11 @@ impl<V: Default> Table<V> {
         self.rest.keys
     }
 
+    /// Its bytes, apart from what the values have on the heap.
+    pub fn size(&self) -> usize {
+        size_of_val(&*self.slots) + self.rest.long.len()
+    }
+
     #[inline(always)]
     fn wrap(&self, position: usize) -> usize {
         position & self.slots.len().wrapping_sub(1)

@@ -1,12 +1,16 @@
 //! How tuples are packed for an edge, and read back.
 
+mod wire;
+
 use std::any::Any;
 use std::borrow::Borrow;
 use std::ops::Range;
 use std::{io, mem};
 
+use anyhow::Result;
 use bincode::enc::write::SizeWriter;
 
+pub use self::wire::MAX_BATCH;
 use crate::executor::Pace;
 use crate::fault::{blame, caught};
 use crate::key::Short;
@@ -55,6 +59,12 @@ pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
 
     /// Moves each tuple to the end of its lane's batch.
     fn deal<'a>(&mut self, deal: &Deal, lanes: impl Iterator<Item = &'a mut Self>);
+
+    /// Appends the tuples to `bytes`, for another runner.
+    fn encode(&self, bytes: Vec<u8>) -> Result<Vec<u8>>;
+
+    /// Replaces the tuples with the `count` that `encode` wrote.
+    fn decode(&mut self, count: usize, bytes: &[u8]) -> Result<()>;
 
     /// The number of tuples.
     fn len(&self) -> usize;
@@ -108,6 +118,14 @@ impl<T: Data> Batch<T> for Values<T> {
         deal.apply(&mut self.0, lanes.map(|values| &mut values.0));
     }
 
+    fn encode(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        wire::encode_values(&self.0, bytes)
+    }
+
+    fn decode(&mut self, count: usize, bytes: &[u8]) -> Result<()> {
+        wire::decode_values(&mut self.0, count, bytes)
+    }
+
     #[inline(always)]
     fn len(&self) -> usize {
         self.0.len()
@@ -121,7 +139,7 @@ impl<T: Data> Batch<T> for Values<T> {
 
 /// About how many bytes `value` holds. Its encoded size stands in for what it has on the heap.
 #[inline(always)]
-fn weigh<T: Data>(value: &T) -> usize {
+pub(crate) fn weigh<T: Data>(value: &T) -> usize {
     if !mem::needs_drop::<T>() {
         return size_of::<T>();
     }
@@ -227,6 +245,14 @@ impl Batch<[u8]> for Bytes {
         self.clear();
     }
 
+    fn encode(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(self.squeeze(bytes))
+    }
+
+    fn decode(&mut self, count: usize, bytes: &[u8]) -> Result<()> {
+        self.spread(count, bytes, |_| true)
+    }
+
     #[inline(always)]
     fn len(&self) -> usize {
         self.cells.len()
@@ -257,11 +283,26 @@ impl<T: Tuple + ?Sized> Default for Parcel<T> {
 /// A parcel with its tuple type hidden.
 pub(crate) trait AnyParcel: Any + Send {
     fn tags(&self) -> &[Tag];
+
+    /// Replaces the contents with the `count` tuples that another runner has encoded.
+    fn decode(&mut self, count: usize, bytes: &[u8]) -> Result<()>;
 }
 
 impl<T: Tuple + ?Sized> AnyParcel for Parcel<T> {
     fn tags(&self) -> &[Tag] {
         &self.tags
+    }
+
+    fn decode(&mut self, count: usize, bytes: &[u8]) -> Result<()> {
+        self.read(count, bytes)
+    }
+}
+
+impl<T: Tuple + ?Sized> Parcel<T> {
+    pub fn clear(&mut self) {
+        self.tuples.clear();
+        self.hashes.clear();
+        self.tags.clear();
     }
 }
 
@@ -285,10 +326,7 @@ impl<'a, T: Tuple + ?Sized> Tuples<'a, T> {
 
     /// Hands the tuples to user code. An error or a panic is blamed on the last one that it took.
     #[inline(always)]
-    pub(crate) fn feed(
-        &mut self,
-        take: impl FnOnce(&mut Self) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+    pub(crate) fn feed(&mut self, take: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         caught(|| take(self)).map_err(|error| match self.position.checked_sub(1) {
             Some(last) => blame(self.batch.get(last), error),
             None => error,
