@@ -43,9 +43,9 @@ pub use keyed::Keyed;
 pub use keyed_bolt::KeyedBolt;
 pub use koel_engine::{
     Anchor, Bolt, Context, Control, Counter, Data, DeadLetter, Direct, Ending, ErrorPolicy,
-    ExecutorState, Fault, Guarantee, Key, KeyFn, KeyedState, List, MAX_PARALLELISM, Map, Metrics,
-    Next, Output, Outputs, Panic, PlanError, Replayable, Replicated, Report, Resume, Retries, Run,
-    RunError, Saved, Snapshot, Spout, State, Tuple, Value, anchored, permanent,
+    ExecutorState, Fault, Fence, Guarantee, Key, KeyFn, KeyedState, List, MAX_PARALLELISM, Map,
+    Metrics, Next, Output, Outputs, Panic, PlanError, Replayable, Replicated, Report, Resume,
+    Retries, Run, RunError, Saved, Snapshot, Spout, State, Tuple, Value, anchored, permanent,
 };
 pub use lines::Lines;
 pub use logged::{Inlet, Logged};

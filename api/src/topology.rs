@@ -166,10 +166,13 @@ impl Topology {
     ///
     /// A terminal shows progress. Ctrl-C or SIGTERM stops the run at a checkpoint, or with no store
     /// finishes it, and a second one aborts it. Warnings and errors are printed on standard error.
+    ///
+    /// A binary that calls this can be given to `koel submit`. It then runs its part of the topology
+    /// on each worker, and this returns on all of them when the topology has ended.
     #[must_use = "return this from `main`, or a failed run exits with success"]
     pub fn run(self) -> ExitCode {
         match self.plan() {
-            Ok((plan, settings)) => koel_runner::run(plan, settings),
+            Ok(plan) => koel_runner::run(plan, self.settings, self.options),
             Err(error) => koel_runner::fail(&error),
         }
     }
@@ -181,13 +184,11 @@ impl Topology {
 
     /// Starts the topology in the background, leaving signals and the terminal alone.
     pub fn start(self) -> Result<Run, RunError> {
-        let (plan, settings) = self.plan()?;
-        Run::start(plan, settings)
+        Run::start(self.plan()?, self.options.apply(self.settings)?)
     }
 
-    fn plan(self) -> Result<(Plan, Settings), RunError> {
+    fn plan(&self) -> Result<Plan, RunError> {
         let Draft { plan, mistake } = self.graph.0.take();
-        mistake.map_or(Ok(()), |mistake| Err(PlanError::Wiring(mistake)))?;
-        Ok((plan, self.options.apply(self.settings)?))
+        mistake.map_or(Ok(plan), |mistake| Err(PlanError::Wiring(mistake).into()))
     }
 }

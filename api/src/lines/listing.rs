@@ -64,22 +64,23 @@ pub(super) fn identity(path: &Path) -> PathBuf {
     path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
-/// The files under all of `roots`.
-pub(super) fn list(roots: &[PathBuf]) -> Result<Vec<Listed>> {
-    let mut copies = HashMap::<_, usize>::new();
-    let listed = roots.iter().flat_map(|root| files(root)).map(|file| {
+/// The files under all of `roots`. On a cluster they are as one runner found them, so that all
+/// divide the same bytes even while a file grows.
+pub(super) fn list(roots: &[PathBuf], context: &koel_engine::Context) -> Result<Vec<Listed>> {
+    let found = roots.iter().flat_map(|root| files(root)).map(|file| {
         let (path, metadata) = file?;
-        let identity: Arc<Path> = identity(&path).into();
-        let copy = *copies.entry(identity.clone()).and_modify(|copies| *copies += 1).or_default();
         let changed = (metadata.ctime(), metadata.ctime_nsec());
-        Ok(Listed {
-            path,
-            identity,
-            copy,
-            stamp: Stamp { size: metadata.len(), inode: metadata.ino(), changed },
-        })
+        Ok((StoredPath::new(&path), Stamp { size: metadata.len(), inode: metadata.ino(), changed }))
     });
-    listed.collect()
+    let mut copies = HashMap::<_, usize>::new();
+    let listed =
+        context.agreed(found.collect::<Result<Vec<_>>>()?)?.into_iter().map(|(path, stamp)| {
+            let identity: Arc<Path> = identity(path.path()).into();
+            let copy =
+                *copies.entry(identity.clone()).and_modify(|copies| *copies += 1).or_default();
+            Listed { path: path.path().into(), identity, copy, stamp }
+        });
+    Ok(listed.collect())
 }
 
 /// Whether `path` can only be read once, from its start: standard input, a pipe or a device.

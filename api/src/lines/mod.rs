@@ -2,6 +2,7 @@
 
 mod buffer;
 mod follow;
+mod inputs;
 mod listing;
 mod logged;
 mod pieces;
@@ -16,14 +17,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use koel_engine::{Context, ExecutorState, Next, Output, Replayable, Resume, Spout, permanent};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::buffer::{LineBuffer, MAX_TAKE};
 use self::follow::Follow;
-use self::listing::{Listed, StoredPath, identity};
+use self::inputs::Inputs;
+use self::listing::{StoredPath, identity};
 use self::logged::{LoggedPipes, Seen};
 use self::pieces::Pieces;
 use self::pipes::{Feed, Pipes, pipe_name};
@@ -42,6 +44,7 @@ use crate::logged::cursor::Place;
 /// Anything else, or a line of more than 64 MiB, ends the run with the file and place.
 ///
 /// It can replay, at any parallelism. With checkpoints, pipes are read through a log in the store.
+/// On a cluster it reads no pipes, and every worker must see the same files under the same paths.
 pub struct Lines {
     paths: Vec<PathBuf>,
     follow: bool,
@@ -51,16 +54,6 @@ pub struct Lines {
     done: Vec<Box<dyn Reader>>,
     /// The positions that belong to no reader.
     settled: Vec<Position>,
-    throttle: Option<Arc<Mutex<Throttle>>>,
-}
-
-/// What the executors of one spout have in common.
-#[derive(Clone)]
-struct Inputs {
-    pipes: Vec<PathBuf>,
-    /// The other paths, and the files under them.
-    roots: Vec<PathBuf>,
-    files: Arc<[Listed]>,
     throttle: Option<Arc<Mutex<Throttle>>>,
 }
 
@@ -131,21 +124,6 @@ impl Lines {
         Self { rate: lines_per_second.into(), ..self }
     }
 
-    fn find_inputs(&self) -> Result<Inputs> {
-        if let Some(rate) = self.rate {
-            ensure!(
-                rate > 0.0 && rate.is_finite(),
-                "the rate must be a number above zero, not {rate}"
-            );
-        }
-        let (mut pipes, mut roots) = (Vec::new(), Vec::new());
-        for path in &self.paths {
-            if listing::is_pipe(path)? { &mut pipes } else { &mut roots }.push(path.clone());
-        }
-        let throttle = self.rate.map(|rate| Arc::new(Mutex::new(Throttle::new(rate))));
-        Ok(Inputs { files: listing::list(&roots)?.into(), pipes, roots, throttle })
-    }
-
     /// `all` are the positions of all executors at the checkpoint, and `own` this one's share of them.
     fn begin(
         &mut self,
@@ -154,7 +132,8 @@ impl Lines {
         finished: bool,
         context: &Context,
     ) -> Result<()> {
-        let Inputs { pipes, roots, files, throttle } = context.shared(|| self.find_inputs())?;
+        let Inputs { pipes, roots, files, throttle } =
+            context.shared(|| Inputs::find(self, context))?;
         let first = context.index() == 0;
         all.iter().try_for_each(|position| self.check_input(position, finished))?;
         if first && (self.follow || context.has_store()) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use koel_engine::{Context, Guarantee, Tuple, permanent};
+use koel_engine::{Context, Fence, Guarantee, Tuple, permanent};
 use serde::{Deserialize, Serialize};
 
 use super::{BUFFER, Format};
@@ -30,6 +30,7 @@ pub struct Files<T: ?Sized> {
     executor: usize,
     /// Whether files are committed ahead of checkpoints, so that a resume may find numbers taken.
     tracked: bool,
+    fence: Fence,
     lowest_number: u64,
     /// Whether this executor has the empty file to write, should there be no other.
     closing_first: bool,
@@ -82,6 +83,7 @@ impl<T: ?Sized> Files<T> {
             sink: String::new(),
             executor: 0,
             tracked: false,
+            fence: Fence::default(),
             lowest_number: 0,
             closing_first: false,
             text: String::new(),
@@ -108,13 +110,27 @@ impl<T: ?Sized> Files<T> {
         names.with_context(|| format!("cannot use {} as the output folder", self.folder.display()))
     }
 
+    fn hidden_name(&self) -> String {
+        format!(".{}-{:03}-{:x}.tmp", self.sink, self.executor, rand::random::<u64>())
+    }
+
+    /// Has every runner look for a new file in the folder.
+    fn check_shared(&self, context: &Context) -> Result<()> {
+        let path = self.folder.join(self.hidden_name());
+        fs::write(&path, "").with_context(|| cannot("create", &path))?;
+        let seen = context.check_shared(std::slice::from_ref(&path));
+        remove(&path)?;
+        seen.with_context(|| {
+            format!("the workers do not share the output folder {}", self.folder.display())
+        })
+    }
+
     /// A failure here is no tuple's fault, and leaves a part of a line in the file.
     fn write_out(&mut self) -> Result<()> {
         let (file, hidden) = match &mut self.file {
             Some(open) => open,
             None => {
-                let hidden =
-                    format!(".{}-{:03}-{:x}.tmp", self.sink, self.executor, rand::random::<u64>());
+                let hidden = self.hidden_name();
                 let path = self.folder.join(&hidden);
                 let file = File::create_new(&path).with_context(|| cannot("create", &path));
                 self.file.insert((file.map_err(permanent)?, hidden))
@@ -128,6 +144,14 @@ impl<T: ?Sized> Files<T> {
 
 fn cannot(action: &str, path: &Path) -> String {
     format!("cannot {action} {}", path.display())
+}
+
+/// Removes a hidden file, unless an executor on another worker has just done so.
+fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| cannot("remove", path)),
+    }
 }
 
 /// Makes the names in a folder survive a power cut.
@@ -151,6 +175,12 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
         if let Some(period) = self.roll {
             context.tick_every(period);
         }
+        ensure!(
+            context.worker().is_none() || self.folder.is_absolute(),
+            "the output folder {} would be on one worker's own disk: on a cluster, give an absolute path that all workers share",
+            self.folder.display()
+        );
+        self.fence = context.fence();
         let ending = format!(".{}", self.extension);
         // After a resume, files that this sink or another of the topology may have written can stay.
         let ours = |name: &str| {
@@ -167,6 +197,9 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
             );
         }
         Folders::of(context)?.write(&self.folder)?;
+        if context.worker().is_some() && self.executor == 0 {
+            self.check_shared(context)?;
+        }
         if context.has_store() {
             // The folder itself may be new. One that cannot be read was not made just now.
             let above = path::absolute(&self.folder)?;
@@ -207,10 +240,16 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
     fn commit(&mut self, Staged { folder, hidden, name }: &Staged) -> Result<()> {
         let folder = Path::new(folder);
         let (hidden, path) = (folder.join(hidden), folder.join(name));
+        // A runner that has been replaced may be making the same commit at this moment.
+        let is_done = || path.exists() && !hidden.exists();
         match (hidden.exists(), path.exists()) {
-            (true, false) => fs::rename(&hidden, &path).with_context(|| cannot("create", &path))?,
-            (false, true) => {}
-            (false, false) => {
+            (true, false) => {
+                let renamed = fs::rename(&hidden, &path)
+                    .or_else(|error| is_done().then_some(()).ok_or(error));
+                renamed.with_context(|| cannot("create", &path))?
+            }
+            (_, true) if is_done() => {}
+            (false, _) => {
                 bail!("the lines for {} are gone from {}", path.display(), hidden.display())
             }
             (true, true) => bail!(
@@ -224,7 +263,10 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
 
     fn recover(&mut self, next_number: u64) -> Result<()> {
         let ending = format!(".{}", self.extension);
-        for name in self.names()? {
+        let names = self.names()?;
+        // Otherwise a runner that was frozen could remove the files of the one that replaced it.
+        self.fence.check()?;
+        for name in names {
             let path = self.folder.join(&name);
             let number =
                 self.last_part(&name, "", &ending).and_then(|part| part.parse::<u64>().ok());
@@ -234,7 +276,7 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
                 path.display()
             );
             if self.last_part(&name, ".", ".tmp").is_some() {
-                fs::remove_file(&path).with_context(|| cannot("remove", &path))?;
+                remove(&path)?;
             }
         }
         Ok(())
@@ -244,9 +286,8 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
         let open = self.file.take().map(|(_, hidden)| hidden);
         // Where another run has taken the name, the error has told the user where the lines are.
         let unclaimed = prepared.iter().filter(|staged| !self.folder.join(&staged.name).exists());
-        open.iter().chain(unclaimed.map(|staged| &staged.hidden)).try_for_each(|hidden| {
-            let path = self.folder.join(hidden);
-            fs::remove_file(&path).with_context(|| cannot("remove", &path))
-        })
+        open.iter()
+            .chain(unclaimed.map(|staged| &staged.hidden))
+            .try_for_each(|hidden| remove(&self.folder.join(hidden)))
     }
 }

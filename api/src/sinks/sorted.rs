@@ -8,11 +8,13 @@ use koel_engine::{Bolt, Context, Data, Ending, ExecutorState, Output, Saved, Sna
 use koel_runner::write_stdout;
 use serde::{Deserialize, Serialize};
 
-use super::{BUFFER, Format};
+use super::Format;
 use crate::stream::{Sink, Stream};
 
 /// About how many bytes are sorted at once. They fit in the cache.
 const RUN_BYTES: usize = 1 << 20;
+/// How many are printed at once. On a cluster, each time is a write to the master's disk.
+const PRINTED_BYTES: usize = 512 << 10;
 
 impl<T: Tuple + ?Sized> Stream<T> {
     /// Adds a sink that prints a line for each tuple when the run finishes, in order of `key` and
@@ -31,7 +33,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
             text: String::new(),
             lines: Vec::new(),
         });
-        runs.global().sink(name, Merger { runs: Vec::new(), saved: 0 })
+        runs.global().sink(name, Merger { name: name.into(), runs: Vec::new(), saved: 0 })
     }
 }
 
@@ -109,6 +111,7 @@ impl<T: Tuple + ?Sized, K: Data + Ord, F: Fn(&T) -> K + 'static> Bolt for Sorter
 
 #[derive(Clone)]
 struct Merger<K> {
+    name: String,
     runs: Vec<Run<K>>,
     /// How many of them the last checkpoint has.
     saved: usize,
@@ -144,14 +147,16 @@ impl<K: Data + Ord> Bolt for Merger<K> {
         if ending != Ending::Finished {
             return Ok(());
         }
-        let mut buffer = String::new();
+        // The same lines are cut the same way, so after a crash the master can skip what it has.
+        let (mut buffer, mut number) = (String::new(), 0);
         for line in self.runs.iter().map(|run| cut(&run.lines, &run.text)).kmerge() {
             buffer.push_str(line.text);
-            if buffer.len() >= BUFFER {
-                write_stdout(buffer.as_bytes())?;
+            if buffer.len() >= PRINTED_BYTES {
+                write_stdout(&self.name, number, buffer.as_bytes())?;
+                number += 1;
                 buffer.clear();
             }
         }
-        Ok(write_stdout(buffer.as_bytes())?)
+        Ok(write_stdout(&self.name, number, buffer.as_bytes())?)
     }
 }

@@ -57,6 +57,7 @@ pub struct Context {
     pub(crate) waker: Waker,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) shared: Shared,
+    pub(crate) agreed: Shared,
     pub(crate) lasting: Shared,
     pub(crate) topology_wide: Shared,
     pub(crate) team: Option<Arc<dyn Team>>,
@@ -112,14 +113,14 @@ impl Context {
     /// One `T` for all of this component's executors, in every runner, such as the list of the
     /// partitions that they divide. Each proposes a value, and all get the first proposal.
     pub fn agreed<T: Data>(&self, proposal: T) -> Result<T> {
-        let Some(team) = &self.team else { return self.shared(|| Ok((proposal,))).map(|it| it.0) };
+        let Some(team) = &self.team else { return self.agreed.get(|| Ok(proposal)) };
         let question = format!("{} {}", self.name, type_name::<T>());
         codec::decode(&team.agree(question, codec::encode(&proposal)?.into())?)
     }
 
-    /// Whether the run is on a cluster.
-    pub fn is_in_cluster(&self) -> bool {
-        self.team.is_some()
+    /// On a cluster, the name of this executor's worker.
+    pub fn worker(&self) -> Option<String> {
+        self.team.as_ref().map(|team| team.worker())
     }
 
     /// The indexes of this component's executors that are in this process.

@@ -59,6 +59,7 @@ pub struct Component {
     pub(crate) name: Arc<str>,
     pub(crate) is_spout: bool,
     pub(crate) shared: Shared,
+    pub(crate) agreed: Shared,
     pub(crate) lasting: Shared,
     pub(crate) build: Build,
 }
@@ -117,6 +118,7 @@ impl Component {
             name: name.into(),
             is_spout: false,
             shared: Shared::default(),
+            agreed: Shared::default(),
             lasting: Shared::default(),
             build,
         }

@@ -36,6 +36,9 @@ pub trait Team: Send + Sync {
     /// This runner's number.
     fn here(&self) -> usize;
 
+    /// The name of this runner's worker.
+    fn worker(&self) -> String;
+
     /// The runner of each executor, in the order of [`Shape::chains`](crate::Shape::chains). Every
     /// runner has at least one.
     fn homes(&self) -> &[usize];

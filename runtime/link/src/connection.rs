@@ -135,6 +135,17 @@ impl Connection {
         self.quic.close_reason().is_none()
     }
 
+    /// Waits until it is closed or lost.
+    pub async fn closed(&self) -> Error {
+        self.quic.closed().await.into()
+    }
+
+    /// Whether it has been lost, as opposed to being open or closed on purpose.
+    pub fn is_broken(&self) -> bool {
+        use ConnectionError::{ApplicationClosed, LocallyClosed};
+        !matches!(self.quic.close_reason(), None | Some(ApplicationClosed(_) | LocallyClosed))
+    }
+
     /// Closes it at once. What has not been delivered is lost.
     pub fn close(&self) {
         self.quic.close(0_u8.into(), b"");

@@ -224,6 +224,7 @@ fn configure(credentials: &Credentials) -> Result<(ClientConfig, ServerConfig)> 
         let (roots, chain) = (Arc::new(roots), vec![certificate(&credentials.certificate)?]);
         let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?;
         // Named each time, since a topology's other libraries may bring a second provider.
+        #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds in seconds")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
 
         let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())

@@ -1,6 +1,7 @@
-//! Runs a plan as the whole job of a process: it answers signals, shows progress, and turns the
-//! outcome into a message and an exit status.
+//! Runs a plan as the whole job of a process. Alone, it answers signals, shows progress, and turns
+//! the outcome into a message and an exit status. Started by a worker, it is one part of a cluster.
 
+mod cluster;
 mod messages;
 mod options;
 mod progress;
@@ -25,11 +26,18 @@ const INTERRUPTED: u8 = 130;
 /// Runs `plan` in this process until it ends.
 ///
 /// The first SIGINT or SIGTERM stops the run, or with no store finishes it. The second aborts it.
-pub fn run(plan: Plan, settings: Settings) -> ExitCode {
+/// If a worker has started the process, it does as the worker says instead.
+pub fn run(plan: Plan, settings: Settings, options: Options) -> ExitCode {
     messages::show_log();
+    if let Some(socket) = cluster::summons() {
+        return cluster::run(&socket, plan, settings, options).unwrap_or_else(|error| {
+            say(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        });
+    }
     // With other sinks, a reader that leaves cuts their results short, and that must be said.
     let only_sink = plan.sinks() == 1;
-    match run_with_signals(plan, settings) {
+    match options.apply(settings).and_then(|settings| run_with_signals(plan, settings)) {
         Ok(report) => {
             summarise(&report);
             ExitCode::SUCCESS
@@ -57,17 +65,20 @@ pub fn fail(error: &RunError) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn summarise(report: &Report) {
-    report.counters.iter().for_each(|(name, count)| say(format_args!("{name}: {count}")));
+/// What has gone wrong in a run that went on, and how often.
+fn setbacks(report: &Report) -> impl Iterator<Item = (&'static str, u64)> + use<> {
     let setbacks = [
         ("restarts", report.restarts),
         ("messages replayed", report.replayed),
         ("dead letters", report.dead_letters),
         ("tuples dropped", report.dropped),
     ];
-    for (name, count) in setbacks.into_iter().filter(|(_, count)| *count > 0) {
-        say(format_args!("warning: {name}: {count}"));
-    }
+    setbacks.into_iter().filter(|(_, count)| *count > 0)
+}
+
+fn summarise(report: &Report) {
+    report.counters.iter().for_each(|(name, count)| say(format_args!("{name}: {count}")));
+    setbacks(report).for_each(|(name, count)| say(format_args!("warning: {name}: {count}")));
     if report.ending == Ending::Stopped {
         say("stopped at a checkpoint; run again to resume");
     }

@@ -38,13 +38,19 @@ impl Options {
 
     /// Fills in the settings that these flags decide, and opens the store.
     pub fn apply(self, settings: Settings) -> Result<Settings, RunError> {
-        let cores = || thread::available_parallelism().map_or(1, |cores| cores.get());
-        Ok(Settings {
-            threads: self.threads.unwrap_or_else(|| cores().min(MAX_PARALLELISM)),
-            store: self.state.as_deref().map(store::open).transpose().map_err(RunError::Store)?,
+        let store = self.state.as_deref().map(koel_store::Store::open).transpose();
+        let store = store.map_err(|error| RunError::Store(error.into()))?.map(store::bridge);
+        let cores = thread::available_parallelism().map_or(1, |cores| cores.get());
+        Ok(self.apply_on(cores, Settings { store, ..settings }))
+    }
+
+    /// Fills in all but the store, for a process that has this many cores.
+    pub(crate) fn apply_on(self, cores: usize, settings: Settings) -> Settings {
+        Settings {
+            threads: self.threads.unwrap_or(cores.min(MAX_PARALLELISM)),
             checkpoint_interval: self.checkpoint_interval.unwrap_or(settings.checkpoint_interval),
             drop_state: self.drop_state,
             ..settings
-        })
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Gives the engine a `koel-store` as its store.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,8 +10,8 @@ use koel_engine::{Log, Store, permanent};
 
 struct Bridge(koel_store::Store);
 
-pub(crate) fn open(location: &OsStr) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(Bridge(koel_store::Store::open(location)?)))
+pub(crate) fn bridge(store: koel_store::Store) -> Arc<dyn Store> {
+    Arc::new(Bridge(store))
 }
 
 fn marked(error: koel_store::Error) -> anyhow::Error {
@@ -38,6 +37,10 @@ impl Store for Bridge {
 
     fn put(&self, data: Bytes) -> Result<String> {
         self.0.put(data).map_err(marked)
+    }
+
+    fn put_for_another(&self, data: Bytes) -> Result<String> {
+        self.0.put_for_another(data).map_err(marked)
     }
 
     fn get(&self, name: &str) -> Result<Bytes> {

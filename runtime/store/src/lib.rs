@@ -4,6 +4,7 @@
 //! does not know what any of them mean. It sees to it that what was written is on disk, that damage
 //! is noticed, and that only one run writes. Every call blocks.
 
+mod backend;
 mod envelope;
 mod location;
 mod objects;
@@ -11,6 +12,7 @@ mod store;
 
 use std::io;
 
+pub use backend::{Backend, BackendError, Direct};
 pub use envelope::FORMAT;
 pub use store::Store;
 

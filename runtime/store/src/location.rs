@@ -11,8 +11,8 @@ use object_store::memory::InMemory;
 use url::Url;
 use walkdir::WalkDir;
 
-use crate::objects::{ENDING, Objects};
-use crate::{Error, Result};
+use crate::objects::ENDING;
+use crate::{Direct, Error, Result};
 
 /// The place of a store that is only in memory.
 pub(crate) const MEMORY: &str = "memory://";
@@ -27,13 +27,15 @@ impl Drop for Lock {
     }
 }
 
-pub(crate) fn open(location: &OsStr) -> Result<(Objects, Option<Lock>)> {
+pub(crate) fn open(location: &OsStr) -> Result<Direct> {
     let Some(text) = location.to_str().filter(|text| text.contains("://")) else {
         return open_folder(Path::new(location));
     };
     let mut url = Url::parse(text).map_err(|_| Error::Location(text.into()))?;
     match (url.scheme(), url.to_file_path()) {
-        ("memory", _) => Ok((Objects::new(Arc::new(InMemory::new()), MEMORY.into()), None)),
+        ("memory", _) => {
+            Ok(Direct { store: Arc::new(InMemory::new()), place: MEMORY.into(), _lock: None })
+        }
         ("file", Ok(folder)) => open_folder(&folder),
         _ => {
             let _ = url.set_password(None);
@@ -42,7 +44,7 @@ pub(crate) fn open(location: &OsStr) -> Result<(Objects, Option<Lock>)> {
     }
 }
 
-fn open_folder(folder: &Path) -> Result<(Objects, Option<Lock>)> {
+fn open_folder(folder: &Path) -> Result<Direct> {
     let shown = folder.components().as_path().display().to_string();
     let unusable = |error| Error::Folder(shown.clone(), error);
     create(folder).map_err(unusable)?;
@@ -54,7 +56,7 @@ fn open_folder(folder: &Path) -> Result<(Objects, Option<Lock>)> {
     }
     remove_unfinished(folder).map_err(unusable)?;
     let files = LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(error.into()))?;
-    Ok((Objects::new(Arc::new(files.with_fsync(true)), shown), Some(Lock(lock))))
+    Ok(Direct { store: Arc::new(files.with_fsync(true)), place: shown, _lock: Some(Lock(lock)) })
 }
 
 /// Makes the folder, so that it is still there after a power cut.

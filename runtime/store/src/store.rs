@@ -7,14 +7,14 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::location::{self, Lock};
 use crate::objects::Objects;
-use crate::{Error, Result};
+use crate::{Backend, Direct, Error, Result, location};
 
 const MANIFESTS: &str = "manifests";
 const DATA: &str = "data";
@@ -31,7 +31,6 @@ pub struct Store {
     writer: u64,
     data_files: AtomicU64,
     has_published: AtomicBool,
-    _lock: Option<Lock>,
 }
 
 fn manifest_name(number: u64) -> String {
@@ -45,12 +44,15 @@ fn entry_name(log: &str, number: u64) -> String {
 impl Store {
     /// Opens a folder, a `file://` URL, or `memory://`. A folder is made if need be, and locked.
     pub fn open(location: &OsStr) -> Result<Self> {
-        location::open(location).map(|(objects, lock)| Self::on(objects, lock))
+        let direct = Direct::open(location)?;
+        Ok(Self::on(direct.place.clone(), Arc::new(direct)))
     }
 
-    fn on(objects: Objects, lock: Option<Lock>) -> Self {
-        let (number, data_files, has_published) = Default::default();
-        Self { objects, number, writer: rand::random(), data_files, has_published, _lock: lock }
+    /// The store in `backend`, which messages call `place`.
+    pub fn on(place: String, backend: Arc<dyn Backend>) -> Self {
+        let (objects, (number, data_files, has_published)) =
+            (Objects { backend, place }, Default::default());
+        Self { objects, number, writer: rand::random(), data_files, has_published }
     }
 
     /// The location, for messages.
@@ -96,8 +98,19 @@ impl Store {
 
     /// Writes data for the next manifest to name, and returns its name.
     pub fn put(&self, data: Bytes) -> Result<String> {
-        let (manifest, file) =
-            (*self.number.lock() + 1, self.data_files.fetch_add(1, Ordering::Relaxed));
+        let manifest = *self.number.lock() + 1;
+        self.put_for(manifest, data)
+    }
+
+    /// Like `put`, where another process publishes. That one may have one more manifest to write
+    /// before the one that names the data, and must not clean the data away in between.
+    pub fn put_for_another(&self, data: Bytes) -> Result<String> {
+        let newest = self.objects.list(MANIFESTS)?.last().map_or(0, |(number, _)| *number);
+        self.put_for(newest + 2, data)
+    }
+
+    fn put_for(&self, manifest: u64, data: Bytes) -> Result<String> {
+        let file = self.data_files.fetch_add(1, Ordering::Relaxed);
         let name = format!("{DATA}/{manifest:012}-{:016x}-{file}", self.writer);
         if self.objects.create(&name, data)? { Ok(name) } else { Err(self.fenced()) }
     }
@@ -125,7 +138,7 @@ impl Store {
         if !self.objects.create(&entry_name(log, number), entry)? {
             return Err(self.fenced());
         }
-        self.ensure_newest(*self.number.lock())
+        if self.objects.backend.fences() { Ok(()) } else { self.ensure_newest(*self.number.lock()) }
     }
 
     /// The numbers from a log's first entry to its last.
@@ -161,17 +174,15 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::sync::Arc;
 
-    use object_store::memory::InMemory;
     use tempfile::tempdir;
 
     use super::*;
 
     /// Two runs on a store that has no lock, as on a shared service.
     fn two_runs() -> [Store; 2] {
-        let shared = Arc::new(InMemory::new());
-        [(); 2].map(|()| Store::on(Objects::new(shared.clone(), "shared".into()), None))
+        let shared = Arc::new(Direct::open(location::MEMORY.as_ref()).unwrap());
+        [(); 2].map(|()| Store::on("shared".into(), shared.clone()))
     }
 
     #[test]
@@ -217,6 +228,18 @@ mod tests {
         assert_eq!([kept, dropped, next].map(|name| store.get(&name).is_ok()), [true, false, true]);
         assert_eq!(store.objects.list(MANIFESTS).unwrap(), [(2, manifest_name(2))]);
         assert!(foreign.exists());
+    }
+
+    #[test]
+    fn what_another_runner_puts_outlasts_one_manifest_that_does_not_name_it() {
+        let [leader, follower] = two_runs();
+        leader.publish(b"checkpoint").unwrap();
+        let data = follower.put_for_another("data".into()).unwrap();
+        let kept = [(); 2].map(|()| {
+            leader.publish(b"later").and_then(|()| leader.clean(&HashSet::new())).unwrap();
+            leader.get(&data).is_ok()
+        });
+        assert_eq!(kept, [true, false]);
     }
 
     #[test]

@@ -116,6 +116,7 @@ impl Blueprint {
             waker: Waker::from(self.bell.clone()),
             metrics: self.plan.metrics.clone(),
             shared: component.shared.clone(),
+            agreed: component.agreed.clone(),
             lasting: component.lasting.clone(),
             topology_wide: self.plan.shared.clone(),
             team: self.team.clone(),

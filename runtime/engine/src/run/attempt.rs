@@ -148,7 +148,10 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         self.team.as_ref().inspect(|team| team.disband());
-        self.supervisor.plan.components.iter().for_each(|component| component.shared.clear());
+        for component in &self.supervisor.plan.components {
+            component.shared.clear();
+            component.agreed.clear();
+        }
     }
 }
 
