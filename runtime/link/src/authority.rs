@@ -8,6 +8,7 @@ use rcgen::{
     Issuer, KeyPair, KeyUsagePurpose, PKCS_ED25519, PublicKeyData, SignatureAlgorithm,
 };
 use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, seconds_now};
@@ -119,6 +120,11 @@ impl Authority {
 /// The one DNS name in a holder's certificate. TLS checks it when that holder is called.
 pub(crate) fn server_name(holder: Holder) -> String {
     format!("{}.{}.koel", holder.id, holder.role)
+}
+
+/// Whose these credentials are, by their own word.
+pub fn holder_in(credentials: &Credentials) -> Option<Holder> {
+    holder_of(&CertificateDer::from_pem_slice(credentials.certificate.as_bytes()).ok()?)
 }
 
 pub(crate) fn holder_of(certificate: &CertificateDer<'_>) -> Option<Holder> {

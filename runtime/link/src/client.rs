@@ -76,6 +76,11 @@ impl Client {
         }
     }
 
+    /// Closes the endpoint.
+    pub async fn close(self) {
+        self.endpoint.close().await;
+    }
+
     /// Makes a key, and has it certified by the request that `ask` makes of its public half.
     pub async fn certify(&self, ask: impl FnOnce(Vec<u8>) -> Request) -> Result<Credentials> {
         let key = Key::generate()?;

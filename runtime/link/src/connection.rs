@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use koel_protocol::{Holder, MAX_OBJECT, Refusal, VERSIONS, Versions};
+use koel_protocol::{Holder, MAX_OBJECT, Refusal, Role, VERSIONS, Versions};
 use quinn::{ConnectionError, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
 use serde::Serialize;
@@ -50,22 +50,36 @@ impl From<ConnectionError> for Error {
 pub struct Incoming(pub(crate) quinn::Incoming);
 
 impl Incoming {
-    /// Takes the call if its certificate is of this cluster, `allow` has no objection to its holder,
+    /// Like [`admit`](Self::admit), for any holder of one role.
+    pub async fn admit_only(self, role: Role) -> Option<Connection> {
+        let allow = async |connection: Connection| match connection.peer.role {
+            other if other != role => {
+                Err(Refusal::Denied(format!("the role `{other}` may not call here")))
+            }
+            _ => Ok(()),
+        };
+        self.admit(allow).await
+    }
+
+    /// Takes the call if its certificate is of this cluster, `allow` has no objection to it,
     /// and it shares a protocol version. A refusal is logged.
-    pub async fn admit(
+    pub async fn admit<F: Future<Output = std::result::Result<(), Refusal>>>(
         self,
-        allow: impl FnOnce(Holder) -> std::result::Result<(), String>,
+        allow: impl FnOnce(Connection) -> F,
     ) -> Option<Connection> {
         let from = self.0.remote_address();
         let handshake = async {
             let connection = Connection::new(self.0.await?)?;
             let greeted = async {
-                allow(connection.peer).map_err(Error::ShutOut)?;
+                allow(connection.clone()).await?;
                 let mut channel = connection.accept().await?;
                 VERSIONS.agree(channel.reader.receive().await?).map_err(Error::ShutOut)?;
                 channel.writer.send(&VERSIONS).await
             };
-            greeted.await.inspect_err(|error| connection.shut_out(error)).map(|()| connection)
+            let turn_away = |error: &Error| {
+                if error.is_passing() { connection.close() } else { connection.shut_out(error) }
+            };
+            greeted.await.inspect_err(turn_away).map(|()| connection)
         };
         let outcome = timeout(HANDSHAKE, handshake).await;
         match outcome.unwrap_or_else(|_| Err(Error::lost("the handshake took too long"))) {

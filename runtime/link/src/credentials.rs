@@ -1,7 +1,8 @@
 //! Credentials as they are handed over and kept: join tokens and profiles.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -96,4 +97,12 @@ pub fn write_private(path: &Path, text: &str) -> Result<()> {
         File::open(folder)?.sync_all()
     };
     write().map_err(|error| Error::System(format!("cannot write {}", path.display()), error))
+}
+
+/// Makes a folder that only its owner can enter, unless it is there.
+pub fn create_private(folder: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    created.map_err(|error| {
+        Error::System(format!("cannot make the folder {}", folder.display()), error)
+    })
 }

@@ -13,10 +13,10 @@ mod frame;
 
 use std::io;
 
-pub use authority::{Authority, Key};
+pub use authority::{Authority, Key, holder_in};
 pub use client::Client;
 pub use connection::{Channel, Connection, Incoming};
-pub use credentials::{Profile, from_token, seconds_now, to_token, write_private};
+pub use credentials::{Profile, create_private, from_token, seconds_now, to_token, write_private};
 pub use endpoint::{Endpoint, with_port};
 pub use files::{hash_file, receive_file, send_file};
 pub use frame::{Reader, Writer};

@@ -14,7 +14,9 @@ async fn call(master: &Credentials, caller: &Credentials, callee: Holder) -> Res
     let server = Endpoint::listen(([127, 0, 0, 1], 0).into(), master, None)?;
     let address = [format!("localhost:{}", server.address().unwrap().port())];
     tokio::spawn(async move {
-        let allow = |holder: Holder| if holder.id.0 == 13 { Err("not you".into()) } else { Ok(()) };
+        let allow = async |it: Connection| {
+            if it.peer.id.0 == 13 { Err(Refusal::Denied("not you".into())) } else { Ok(()) }
+        };
         let connection = server.accept().await?.admit(allow).await?;
         connection.accept().await.ok()?.grant(&connection.peer, &[]).await.ok()?;
         connection.accept().await.ok()

@@ -32,14 +32,14 @@ pub enum Request {
     Act(Name, Action),
     /// Gives a `Vec<WorkerView>`.
     Workers,
-    /// Gives a `Vec<TopologyView>`, with no runners or events.
+    /// Gives a `Vec<TopologyView>`, with no arguments, files, runners or events.
     Topologies,
     /// Gives a `TopologyView`.
     Status(Name),
     /// Gives a `LogChunk` from this worker.
     Logs(Name, LogRequest),
-    /// After the answer come `OutputFrame`s, from the piece with this number or else the oldest. The
-    /// flag says whether to go on until the topology has ended.
+    /// Gives one `OutputFrame` after another, from the piece with this number or else the oldest. Each
+    /// is confirmed with `()`. The flag says whether to go on until the topology has ended.
     Output(TopologyId, Option<u64>, bool),
     /// Asks for a new client's certificate, for this public key. Gives `Credentials`.
     Issue(Name, Role, Vec<u8>),
@@ -96,7 +96,7 @@ pub struct Mark {
 /// A step in reading a topology's standard output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum OutputFrame {
-    /// The body is the piece with this number.
+    /// The body is one or more pieces, of which the last has this number.
     Piece(u64),
     /// There is no more.
     End,

@@ -31,7 +31,7 @@ pub struct WorkerView {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// Its code has yet to open all its executors.
+    /// Its executors have yet to open.
     Starting,
     /// All its executors are at work.
     Running,

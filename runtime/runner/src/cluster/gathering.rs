@@ -83,11 +83,7 @@ impl Node {
     }
 
     async fn answer(self: Arc<Self>, incoming: Incoming) -> Option<()> {
-        let is_worker = |holder: Holder| match holder.role {
-            Role::Worker => Ok(()),
-            role => Err(format!("a runner takes no calls with the role `{role}`")),
-        };
-        let connection = incoming.admit(is_worker).await?;
+        let connection = incoming.admit_only(Role::Worker).await?;
         let mut channel = connection.accept().await.ok()?;
         let call = channel.reader.receive::<Call>().await;
         let call = call.inspect_err(|error| {

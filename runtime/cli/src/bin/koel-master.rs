@@ -1,0 +1,5 @@
+//! The master daemon.
+
+fn main() -> std::process::ExitCode {
+    koel_cli::exit(koel_cli::master::main())
+}

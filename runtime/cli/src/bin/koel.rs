@@ -1,0 +1,5 @@
+//! The client.
+
+fn main() -> std::process::ExitCode {
+    koel_cli::exit(koel_cli::client::main())
+}

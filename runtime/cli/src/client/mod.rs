@@ -1,0 +1,231 @@
+//! `koel`: its commands, and its way to the master.
+
+mod binary;
+mod logs;
+mod reports;
+mod submit;
+mod waiting;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand, ValueEnum};
+use koel_link::{Client, Endpoint, Error, Profile, seconds_now};
+use koel_protocol::{Action, Name, Refusal, Request, Role, TopologyView};
+use serde::de::DeserializeOwned;
+
+use crate::{dev, text};
+
+/// How long a silence shows that the master cannot be reached.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+/// Runs topologies on a Koel cluster.
+#[derive(Parser)]
+#[command(name = "koel", version)]
+struct Args {
+    /// The cluster's profile, such as the master's admin.toml
+    #[arg(long, value_name = "FILE", env = "KOEL_PROFILE", global = true)]
+    profile: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole cluster on loopback, until Ctrl-C
+    Dev(dev::Args),
+    #[command(flatten)]
+    Call(Call),
+}
+
+#[derive(Subcommand)]
+enum Call {
+    /// Upload a topology and start it
+    Submit(submit::Submit),
+    /// List the topologies
+    List,
+    /// Show what a topology is doing, and where
+    Status { name: Name },
+    /// List the workers
+    Workers,
+    /// Resume a topology's spouts, or start a stopped or failed topology again
+    Activate { name: Name },
+    /// Pause a topology's spouts
+    Deactivate { name: Name },
+    /// Stop a topology at a checkpoint, and keep its state
+    Kill {
+        name: Name,
+        /// Do without a last checkpoint. A resume starts from the one before
+        #[arg(long)]
+        now: bool,
+    },
+    /// Delete a stopped topology and its state
+    Remove { name: Name },
+    /// Give a topology new code or arguments, with the same state
+    Update(submit::Update),
+    /// Print the logs of a topology's runners
+    Logs(logs::Args),
+    /// Write a profile with a certificate of its own, for a person or a program
+    Grant {
+        /// Who it is for
+        name: Name,
+        #[arg(long)]
+        role: ClientRole,
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Shut out a worker or a profile, at once
+    Revoke { name: Name },
+    /// List who has a certificate
+    Certificates,
+    /// Replace the join token and print the new one. Workers that have joined stay
+    RotateToken,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ClientRole {
+    Admin,
+    ReadOnly,
+}
+
+/// Runs one command.
+pub fn main() -> Result<()> {
+    let Args { profile, json, command } = Args::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let call = match command {
+            Command::Dev(args) => return dev::run(args).await,
+            Command::Call(call) => call,
+        };
+        let path = profile.context("no cluster is given: use `--profile FILE` or KOEL_PROFILE, with the master's admin.toml or what `koel dev` prints")?;
+        let session = Session::open(&path, json).await?;
+        let outcome = session.carry_out(call).await;
+        session.master.close().await;
+        outcome
+    });
+    // A name server that does not answer must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+struct Session {
+    master: Client,
+    addresses: Vec<String>,
+    json: bool,
+}
+
+impl Session {
+    /// Renews the profile if that is due.
+    async fn open(path: &Path, json: bool) -> Result<Self> {
+        let mut profile = Profile::load(path)?;
+        ensure!(
+            seconds_now() <= profile.credentials.expires_at,
+            "the certificate in {} has expired: get another with `koel grant`, or use the master's admin.toml",
+            path.display()
+        );
+        let endpoint = Endpoint::new(&profile.credentials, None)?;
+        let master = Client::new(endpoint.clone(), profile.master.clone(), PATIENCE);
+        if seconds_now() >= profile.credentials.renew_at {
+            profile.credentials = master.certify(Request::Renew).await?;
+            endpoint.renew(&profile.credentials)?;
+            if let Err(error) = profile.save(path) {
+                text::say(format_args!(
+                    "warning: the profile will soon expire, and cannot be renewed: {error}"
+                ));
+            }
+        }
+        Ok(Self { master, addresses: profile.master, json })
+    }
+
+    /// Asks again for a few seconds if the master says to, as it does while workers are coming up.
+    async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let begun = Instant::now();
+        loop {
+            match self.master.call(request).await {
+                Err(Error::Refused(Refusal::Later(_))) if begun.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                answer => return Ok(answer?),
+            }
+        }
+    }
+
+    async fn act(&self, name: &Name, action: Action) -> Result<()> {
+        self.call(&Request::Act(name.clone(), action)).await
+    }
+
+    /// Says how a command has left a topology.
+    fn conclude(&self, view: &TopologyView) -> Result<()> {
+        text::say(format_args!("`{}`: {}", view.name, view.state));
+        Ok(if self.json { text::print_json(view) } else { Ok(()) }?)
+    }
+
+    async fn carry_out(&self, call: Call) -> Result<()> {
+        match call {
+            Call::Submit(args) => self.submit(args).await?,
+            Call::Update(args) => self.update(args).await?,
+            Call::Logs(args) => self.logs(args).await?,
+            Call::List => {
+                self.report(Request::Topologies, |it: &Vec<_>| reports::topologies(it)).await?
+            }
+            Call::Status { name } => self.report(Request::Status(name), reports::status).await?,
+            Call::Workers => {
+                self.report(Request::Workers, |it: &Vec<_>| reports::workers(it)).await?
+            }
+            Call::Certificates => {
+                self.report(Request::Certificates, |it: &Vec<_>| reports::certificates(it)).await?
+            }
+            Call::RotateToken => {
+                self.report(Request::RotateToken, |token: &String| text::print(token)).await?
+            }
+            Call::Activate { name } => {
+                self.act(&name, Action::Activate).await?;
+                self.conclude(&self.until_started(&name).await?)?;
+            }
+            Call::Deactivate { name } => {
+                self.act(&name, Action::Deactivate).await?;
+                self.conclude(&self.call(&Request::Status(name)).await?)?;
+            }
+            Call::Kill { name, now } => {
+                self.act(&name, Action::Kill { now }).await?;
+                self.conclude(&self.until(&name, |view| view.state.has_ended()).await?)?;
+            }
+            Call::Remove { name } => {
+                self.act(&name, Action::Remove).await?;
+                text::say(format_args!("`{name}` is removed"));
+            }
+            Call::Revoke { name } => {
+                self.call::<()>(&Request::Revoke(name.clone())).await?;
+                text::say(format_args!("`{name}` is shut out"));
+            }
+            Call::Grant { name, role, output } => {
+                ensure!(!output.exists(), "{} is already there", output.display());
+                let role = match role {
+                    ClientRole::Admin => Role::Admin,
+                    ClientRole::ReadOnly => Role::ReadOnly,
+                };
+                let credentials =
+                    self.master.certify(|key| Request::Issue(name.clone(), role, key)).await?;
+                Profile { master: self.addresses.clone(), credentials }.save(&output)?;
+                text::say(format_args!(
+                    "{} is a profile for `{name}`, with the role {role}",
+                    output.display()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn report<T: DeserializeOwned + serde::Serialize>(
+        &self,
+        request: Request,
+        for_people: impl FnOnce(&T) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let answer = self.call(&request).await?;
+        Ok(if self.json { text::print_json(&answer) } else { for_people(&answer) }?)
+    }
+}

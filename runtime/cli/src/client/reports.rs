@@ -1,0 +1,119 @@
+//! The tables that `koel` prints for people.
+
+use std::collections::BTreeSet;
+use std::io::Result;
+use std::time::{Duration, SystemTime};
+
+use bytesize::ByteSize;
+use koel_protocol::{CertificateView, TopologyView, WorkerView};
+
+use crate::text::{print, print_table};
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string()
+}
+
+fn time(seconds: u64) -> String {
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+        .to_string()
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(" ")
+}
+
+pub fn topologies(views: &[TopologyView]) -> Result<()> {
+    let rows = views.iter().map(|view| {
+        let reason =
+            view.reason.as_deref().and_then(|reason| reason.lines().next()).unwrap_or_default();
+        let (name, state) = (view.name.to_string(), view.state.to_string());
+        [
+            name,
+            state,
+            view.binary.clone(),
+            view.executors.to_string(),
+            view.workers.len().to_string(),
+            format!("{reason:.80}"),
+        ]
+    });
+    print_table(["NAME", "STATE", "BINARY", "EXECUTORS", "WORKERS", ""], rows)
+}
+
+pub fn workers(views: &[WorkerView]) -> Result<()> {
+    let rows = views.iter().map(
+        |WorkerView { name, state, zone, address, capacity, load, executors, .. }| {
+            [
+                name.to_string(),
+                state.clone(),
+                joined(zone),
+                address.clone(),
+                executors.to_string(),
+                format!("{:.2} of {}", load.cpu, capacity.cpu),
+                format!("{} of {}", size(load.memory), size(capacity.memory)),
+                format!("{}/s", size(load.disk)),
+                format!("{}/s", size(load.network)),
+            ]
+        },
+    );
+    print_table(
+        ["NAME", "STATE", "ZONE", "ADDRESS", "EXECUTORS", "CPU", "MEMORY", "DISK", "NETWORK"],
+        rows,
+    )
+}
+
+pub fn certificates(views: &[CertificateView]) -> Result<()> {
+    let rows = views.iter().map(|CertificateView { name, role, expires_at, revoked }| {
+        [
+            name.to_string(),
+            role.to_string(),
+            if *revoked { "revoked".into() } else { time(*expires_at) },
+        ]
+    });
+    print_table(["NAME", "ROLE", "EXPIRES"], BTreeSet::from_iter(rows))
+}
+
+pub fn status(view: &TopologyView) -> Result<()> {
+    let TopologyView { name, state, figures, .. } = view;
+    print(format_args!(
+        "{name}: {state}{}",
+        view.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default()
+    ))?;
+    let facts = [
+        ("binary", format!("{} ({:.12})", view.binary, view.hash.to_string())),
+        ("arguments", joined(&view.arguments)),
+        ("side files", joined(&view.files)),
+        ("secrets", joined(&view.secrets)),
+        ("memory limit", joined(view.memory_limit.map(size))),
+        ("epoch", view.epoch.to_string()),
+        ("checkpoints", figures.checkpoints.to_string()),
+    ];
+    let counts = figures
+        .setbacks
+        .iter()
+        .chain(&figures.counters)
+        .map(|(name, count)| (name.as_str(), count.to_string()));
+    let facts = facts.into_iter().chain(counts).filter(|(_, value)| !value.is_empty());
+    print_table(["", ""], facts.map(|(name, value)| [name.into(), value]))?;
+    let components = figures.emitted.iter().map(|(name, emitted)| {
+        [name.clone(), emitted.to_string(), joined(figures.state.get(name).copied().map(size))]
+    });
+    section(["COMPONENT", "EMITTED", "STATE"], components)?;
+    let runners = view.runners.iter().map(|runner| {
+        let worker =
+            format!("{}{}", runner.worker, if runner.coordinates { " (coordinates)" } else { "" });
+        [worker, joined(runner.pid), size(runner.memory), joined(&runner.executors)]
+    });
+    section(["WORKER", "PID", "MEMORY", "EXECUTORS"], runners)?;
+    let events = view
+        .events
+        .iter()
+        .map(|it| [time(it.time), it.text.lines().next().unwrap_or_default().into()]);
+    section(["TIME", "EVENT"], events)
+}
+
+fn section<const N: usize>(
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> Result<()> {
+    if rows.len() == 0 { Ok(()) } else { print("").and_then(|()| print_table(header, rows)) }
+}
