@@ -129,9 +129,14 @@ impl Connection {
         self.quic.remote_address()
     }
 
+    /// Opens a channel, which the peer learns of when something is written to it.
+    pub async fn channel(&self) -> Result<Channel> {
+        Ok(Channel::new(self.quic.open_bi().await?))
+    }
+
     /// Opens a channel with this first message.
     pub async fn open(&self, message: &impl Serialize, body: &[u8]) -> Result<Channel> {
-        let mut channel = Channel::new(self.quic.open_bi().await?);
+        let mut channel = self.channel().await?;
         match channel.writer.send_with(message, body).await {
             // A peer that refuses at once stops reading, and the answer says why.
             Err(Error::Lost(_)) if self.is_open() => Ok(channel),

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use koel_protocol::Credentials;
-use pem::Pem;
+use pem::{EncodeConfig, LineEnding, Pem};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -45,10 +45,10 @@ pub fn from_token(token: &str) -> Result<Credentials> {
     let wrong = |cause: &str| Error::Credentials(format!("the join token is not valid: {cause}"));
     let parts = token.strip_prefix(TOKEN).ok_or_else(|| wrong("it does not start with `koel1`"))?;
     let whole = token.rsplit_once('.').is_some_and(|(text, sum)| checksum(text) == sum);
-    let parts =
-        parts.split('.').skip(1).zip(LABELS).filter_map(|(part, label)| {
-            Some(pem::encode(&Pem::new(label, BASE64.decode(part).ok()?)))
-        });
+    let as_issued = EncodeConfig::new().set_line_ending(LineEnding::LF);
+    let parts = parts.split('.').skip(1).zip(LABELS).filter_map(|(part, label)| {
+        Some(pem::encode_config(&Pem::new(label, BASE64.decode(part).ok()?), as_issued))
+    });
     let parts = <[String; 3]>::try_from(Vec::from_iter(parts)).ok().filter(|_| whole);
     let [authority, certificate, key] =
         parts.ok_or_else(|| wrong("it is cut short or mistyped"))?;

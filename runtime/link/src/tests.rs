@@ -75,6 +75,7 @@ fn a_token_survives_being_wrapped_and_no_other_change() {
     let token = to_token(&credentials).unwrap();
     let wrapped = format!("\u{feff} {}\r\n{}\r\n", &token[..80], &token[80..]);
     assert_eq!(to_token(&from_token(&wrapped).unwrap()).unwrap(), token);
+    assert_eq!(from_token(&token).unwrap().authority, credentials.authority);
     for at in 0..token.len() {
         let other = if &token[at..=at] == "A" { "B" } else { "A" };
         assert!(from_token(&token[..at]).is_err());

@@ -145,11 +145,13 @@ mod tests {
     fn a_repeat_is_dropped_even_after_a_restart() {
         let folder = tempfile::tempdir().unwrap();
         let open = || Output::open(&folder.path().join("output"), false).unwrap();
-        assert!(append(&open(), "a", 0, "one ") && append(&open(), "a", 4, "two "));
-        assert!(append(&open(), "a", 4, "two ") && append(&open(), "a", 0, "one "));
+        for (number, text) in [(0, "one "), (4, "two "), (4, "two "), (0, "one ")] {
+            assert!(append(&open(), "a", number, text));
+        }
         assert!(append(&open(), "b", 0, "three"));
         assert_eq!(open().read(0).unwrap(), Some((0, 2, b"one two three".into())));
-        assert_eq!((open().read(3).unwrap(), open().end().unwrap()), (None, 3));
+        let output = open();
+        assert_eq!((output.read(3).unwrap(), output.end().unwrap()), (None, 3));
     }
 
     #[test]

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use koel_rig::{Signal, signal};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tempfile::{TempDir, tempdir};
 
-use super::examples::{example, ranking, seen, signal, with_input};
+use super::examples::{example, ranking, seen, with_input};
 use super::{files_under, lines_in, wait_until};
 
 /// An input file, a state folder and an output folder.
@@ -192,7 +193,7 @@ fn ctrl_c_stops_without_results_and_a_second_run_is_kept_out_meanwhile() {
     wait_for_progress(&place);
     let refused = (1, String::new(), "error: another run is using the state in state\n".to_owned());
     assert_eq!(seen(place.command("wordcount", "input").output().unwrap()), refused);
-    signal(&first, "INT");
+    signal(first.id(), Signal::INT);
     let (status, printed, said) = seen(first.wait_with_output().unwrap());
     assert_eq!((status, printed.as_str()), (0, ""));
     assert!(said.contains("stopped at a checkpoint; run again to resume"));
@@ -283,7 +284,7 @@ fn stopping_loses_no_byte_of_a_pipe_that_goes_on() {
     };
     let first = reading("--rate 20000 --checkpoint-interval 20ms");
     wait_for_progress(&place);
-    signal(&first, "TERM");
+    signal(first.id(), Signal::TERM);
     assert_eq!(seen(first.wait_with_output().unwrap()).1, "");
     assert_eq!(seen(reading("-").wait_with_output().unwrap()).1, expected);
 }
@@ -297,7 +298,7 @@ fn ctrl_c_that_also_kills_the_writer_in_a_line_splits_no_word() {
     let cut = text.match_indices('é').nth(299).unwrap().0 + 1;
     child.stdin.take().unwrap().write_all(&text.as_bytes()[..cut]).unwrap();
     wait_for_progress(&place);
-    signal(&child, "INT");
+    signal(child.id(), Signal::INT);
     assert_eq!(seen(child.wait_with_output().unwrap()).0, 0);
     assert_eq!(
         seen(with_input(&mut place.command("wordcount", "-"), text.as_bytes())).1,
@@ -311,7 +312,7 @@ fn ctrl_c_finishes_a_run_whose_store_is_in_memory() {
     let mut input = child.stdin.take().unwrap();
     // More than the pipe and the log hold, so some of it has been counted.
     input.write_all("word\n".repeat(3_000_000).as_bytes()).unwrap();
-    signal(&child, "INT");
+    signal(child.id(), Signal::INT);
     assert!(seen(child.wait_with_output().unwrap()).1.starts_with("word\t"));
 }
 

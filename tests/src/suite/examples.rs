@@ -3,25 +3,37 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, Command, Output, Stdio};
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
 use std::sync::Once;
 
+use koel_rig::{Signal, signal};
 use tempfile::tempdir;
 
 use super::wait_until;
 
-pub fn example(name: &str) -> Command {
+/// The folder with Koel's binaries, and below it the examples. They are built at the first call.
+pub fn programs() -> PathBuf {
     static BUILD: Once = Once::new();
     BUILD.call_once(|| {
         let mut build = Command::new(env!("CARGO"));
         build
-            .args(["build", "--quiet", "--workspace", "--examples"])
+            .args([
+                "build",
+                "--quiet",
+                "--workspace",
+                "--examples",
+                "--features=koel-tests/fixture",
+            ])
+            .args(["--bin=koel", "--bin=koel-master", "--bin=koel-worker"])
             .args((!cfg!(debug_assertions)).then_some("--release"));
         assert!(build.status().unwrap().success());
     });
-    let mut command = Command::new(
-        std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name),
-    );
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+}
+
+pub fn example(name: &str) -> Command {
+    let mut command = Command::new(programs().join("examples").join(name));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -39,16 +51,6 @@ pub fn seen(output: Output) -> (i32, String, String) {
         String::from_utf8(output.stdout).unwrap(),
         String::from_utf8(output.stderr).unwrap(),
     )
-}
-
-pub fn signal(child: &Child, name: &str) {
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -{name} {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
 }
 
 /// What `wordcount` should print, counted a byte at a time.
@@ -188,19 +190,19 @@ fn follow_reports_running_counts_until_it_is_interrupted() {
         log.write_all(text.as_bytes()).unwrap();
         assert_eq!(counts.next().unwrap(), count);
     }
-    signal(&child, "INT");
+    signal(child.id(), Signal::INT);
     assert_eq!(Vec::from_iter(counts), ["last\t1"]);
     assert!(child.wait().unwrap().success());
 }
 
 #[test]
 fn a_signal_finishes_the_run_with_its_results() {
-    for name in ["INT", "TERM"] {
+    for name in [Signal::INT, Signal::TERM] {
         let mut child = example("wordcount").spawn().unwrap();
         let mut input = child.stdin.take().unwrap();
         // More than the pipe and the spout can hold, so some of it has been counted.
         input.write_all("koel\n".repeat(400_000).as_bytes()).unwrap();
-        signal(&child, name);
+        signal(child.id(), name);
         let (status, counts, _) = seen(child.wait_with_output().unwrap());
         assert!(status == 0 && counts.starts_with("koel\t"), "{status} {counts}");
     }
@@ -214,7 +216,7 @@ fn a_second_signal_ends_a_run_that_cannot_finish() {
     // The report has begun, and fills the pipe.
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     wait_until(|| {
-        signal(&child, "INT");
+        signal(child.id(), Signal::INT);
         child.try_wait().unwrap().is_some()
     });
     assert_eq!(child.wait().unwrap().code(), Some(130));

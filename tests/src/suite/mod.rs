@@ -3,6 +3,7 @@
 mod asynchronous;
 mod back_pressure;
 mod checkpoints;
+mod cluster;
 mod crashes;
 mod endings;
 mod examples;
@@ -24,14 +25,13 @@ mod wiring;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use koel::test::Collected;
 use koel::{Report, Retries, Run, RunError, Topology};
+use koel_rig::{DEADLINE, wait_until};
 use proptest::test_runner::{Config, RngSeed};
 
-const DEADLINE: Duration = Duration::from_secs(60);
 const QUICKLY: Retries = Retries::times(5).back_off(Duration::from_millis(1));
 
 fn seeded(cases: u32) -> Config {
@@ -53,15 +53,6 @@ fn run(topology: Topology) -> Report {
 #[track_caller]
 fn error(topology: Topology) -> String {
     topology.start().and_then(outcome).unwrap_err().to_string()
-}
-
-#[track_caller]
-fn wait_until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < DEADLINE, "the condition never held");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 fn checkpointed(state: impl AsRef<OsStr>) -> Topology {

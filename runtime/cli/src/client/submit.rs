@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use koel_link::{hash_file, send_file};
 use koel_protocol::{Action, Change, Code, MAX_UPLOAD, Name, Request, Secret, State, Upload};
 
+use super::waiting::is_settled;
 use super::{Session, binary};
 use crate::settings::size;
 use crate::text;
@@ -154,8 +155,7 @@ impl Session {
         self.call::<koel_protocol::TopologyView>(&Request::Status(name.clone())).await?;
         let code = self.upload(&binary, extras).await?;
         self.act(&name, Action::Update(Change { code, keeps_arguments }.into())).await?;
-        let view =
-            self.until(&name, |view| !view.updating && view.state != State::Starting).await?;
+        let view = self.until(&name, |view| !view.updating && is_settled(view)).await?;
         match &view.update_error {
             Some(why) => bail!(
                 "the update was undone, and `{name}` is {} with its old code: {why}",

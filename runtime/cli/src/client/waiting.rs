@@ -27,6 +27,11 @@ impl Reasons {
     }
 }
 
+/// Whether all its executors have opened, or it has ended.
+pub fn is_settled(view: &TopologyView) -> bool {
+    view.state.has_ended() || matches!(view.state, State::Running | State::Paused)
+}
+
 impl Session {
     pub(super) async fn until(
         &self,
@@ -48,12 +53,9 @@ impl Session {
         }
     }
 
-    /// Waits until all its executors have opened or it has ended. It is an error if it has failed.
+    /// Waits until it has settled. It is an error if it has failed.
     pub(super) async fn until_started(&self, name: &Name) -> Result<TopologyView> {
-        let settled = |view: &TopologyView| {
-            view.state.has_ended() || matches!(view.state, State::Running | State::Paused)
-        };
-        match self.until(name, settled).await? {
+        match self.until(name, is_settled).await? {
             TopologyView { state: State::Failed, reason, .. } => {
                 bail!("topology `{name}` has failed: {}", reason.unwrap_or_default())
             }

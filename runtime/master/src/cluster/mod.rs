@@ -76,6 +76,11 @@ impl Cluster {
         }
     }
 
+    /// Takes a worker out of use until it is heard again, and frees its name.
+    pub fn hang_up(&mut self, worker: &Name) {
+        self.workers.hang_up(worker);
+    }
+
     /// Drops the workers that `is_unwanted`, and moves their executors.
     pub fn dismiss(&mut self, is_unwanted: impl Fn(&Enrolment) -> bool) {
         let gone = self.workers.all.extract_if(.., |_, worker| is_unwanted(&worker.enrolment));

@@ -15,6 +15,7 @@ use super::workers::Workers;
 
 /// How long a topology may take over its last checkpoint. After that it stops at the one before.
 const STOP: Duration = Duration::from_secs(60);
+const KILLED: &str = "the topology was killed first";
 const EVENTS_KEPT: usize = 20;
 /// The most characters of a message that are kept.
 const LONGEST_TEXT: usize = 4000;
@@ -111,7 +112,7 @@ impl Topology {
                     _ => {}
                 }
                 if self.next.take().is_some() {
-                    self.update_error = Some("the topology was killed first".into());
+                    self.update_error = Some(KILLED.into());
                 }
                 self.fallback
                     .iter_mut()
@@ -264,16 +265,13 @@ impl Topology {
                 (self.phase, self.has_run) = (Phase::Ended(Outcome::Finished), true);
             }
             (_, Some(next), _) => self.switch(next, None),
-            (Outcome::Failed(why), None, Some(Fallback { code, has_run, ended })) => {
+            (outcome, None, Some(Fallback { code, has_run, ended })) => {
+                let why = if let Outcome::Failed(why) = outcome { why } else { KILLED.into() };
                 (self.code, self.has_run, self.update_error) = (code, has_run, Some(why));
                 self.phase = ended.map_or(Phase::Active, Phase::Ended);
                 self.note(now, "going back to the code before the update");
             }
-            (outcome, None, fallback) => {
-                // The state is the old code's, so this must not pass for a topology that never ran.
-                self.has_run |= fallback.is_some_and(|fallback| fallback.has_run);
-                self.phase = Phase::Ended(outcome);
-            }
+            (outcome, None, None) => self.phase = Phase::Ended(outcome),
         }
     }
 

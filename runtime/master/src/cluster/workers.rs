@@ -64,6 +64,11 @@ impl Workers {
         states.ne(worker.heartbeat.runners.iter().map(|runner| &runner.state))
     }
 
+    /// Its connection has ended. It is not lost until its time is up, as it may call again.
+    pub fn hang_up(&mut self, name: &Name) {
+        self.all.get_mut(name).into_iter().for_each(|worker| worker.heard = None);
+    }
+
     fn is_in_touch(&self) -> bool {
         self.last_heard.is_some_and(|time| self.now < time + self.timeout / 2)
     }

@@ -74,6 +74,15 @@ impl Service {
             ended = hearing => ended,
         };
         tracing::info!("worker `{}` has left", caller.name);
+        let name = caller.name.clone();
+        let hang_up = move |master: &mut Master| {
+            // It may have called again already.
+            if master.attending.get(&name).is_none_or(|(connection, _)| !connection.is_open()) {
+                master.cluster.hang_up(&name);
+            }
+            Ok(())
+        };
+        ask(&self.master, hang_up).await?;
         ended
     }
 
