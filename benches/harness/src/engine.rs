@@ -47,8 +47,8 @@ impl Engine {
         let id = self.id();
         match self {
             Self::Koel | Self::Baseline => {
-                cargo_build(&layout.root, &layout.target, "-p koel-rows")?;
-                cargo_build(&layout.root, &layout.target, "--example wordcount")
+                let args = "--workspace --example wordcount --bin koel-rows --bin koel --bin koel-master --bin koel-worker";
+                cargo_build(&layout.root, &layout.target, args)
             }
             Self::Timely | Self::Renoir | Self::Loop => {
                 let (folder, args) = (&layout.rust_peers, format!("--locked --bin {id}-rows"));

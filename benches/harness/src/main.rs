@@ -1,5 +1,6 @@
 //! Runs Koel beside its peers, checks every result and prints the tables.
 
+mod cluster;
 mod engine;
 mod expected;
 mod layout;

@@ -7,7 +7,7 @@ use koel_workloads::{Orders, Pace, Spread, Task, Work};
 use crate::{
     Outcome,
     engine::Engine::{self, Baseline, Flink, Koel, Loop, Renoir, Storm, Timely},
-    statistics::Measure::{self, Checkpoints, P50, P99, P999, PeakMemory, Rate},
+    statistics::Measure::{self, Checkpoints, P50, P99, P999, PeakMemory, Rate, Recovery},
     target::Target,
     text::Text,
 };
@@ -31,6 +31,8 @@ pub struct Row {
     pub jvm_work: Option<Work>,
     /// What Koel runs with and [`Baseline`] without, if the row measures such a cost.
     pub feature: Option<Feature>,
+    /// Where it runs.
+    pub venue: Venue,
     /// The JVM engines' heap.
     pub heap_mib: u32,
     /// Who takes part.
@@ -39,6 +41,19 @@ pub struct Row {
     pub measures: &'static [Measure],
     /// What Koel is to reach.
     pub targets: Vec<Target>,
+}
+
+/// Where a row's work is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Venue {
+    /// In one process.
+    Process,
+    /// In a process for each thread, over loopback.
+    Loopback,
+    /// The same, with each process in a network namespace, at an MTU of 1500.
+    Namespaces,
+    /// On three workers, of which one is killed.
+    Failover,
 }
 
 /// Something that Koel can run with or without.
@@ -78,6 +93,14 @@ pub fn all(texts: &Path, size: Size) -> Vec<Row> {
         checkpoints_of_orders(Spread::Even, size),
         checkpoints_of_orders(Spread::Skewed, size),
         tracking(text, &Text::ThreeTimes.path(texts, size), size),
+        workers("loopback", Venue::Loopback, "over loopback", text),
+        workers(
+            "mtu-1500",
+            Venue::Namespaces,
+            "between network namespaces with an MTU of 1500",
+            text,
+        ),
+        recovery(&Text::Once.path(texts, size)),
     ]
 }
 
@@ -98,6 +121,7 @@ fn keyed_words(text: &Path) -> Row {
         work: Work::KeyedWords(text.into()),
         jvm_work: None,
         feature: None,
+        venue: Venue::Process,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: KOEL_AND_PEERS,
         measures: &[Rate, PeakMemory],
@@ -118,6 +142,7 @@ fn wordcount(text: &Path) -> Row {
         work: Work::WordCount(text.into()),
         jvm_work: None,
         feature: None,
+        venue: Venue::Process,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: &Engine::ALL,
         measures: &[Rate, PeakMemory],
@@ -142,6 +167,7 @@ fn orders(label: &str, keys: u32, spread: Spread, size: Size) -> Row {
         work: Work::Orders(Orders { tuples, keys, spread }),
         jvm_work: None,
         feature: None,
+        venue: Venue::Process,
         heap_mib: if keys > 1_000_000 { 4096 } else { ORDINARY_HEAP_MIB },
         engines: KOEL_AND_PEERS,
         measures: &[Rate],
@@ -166,6 +192,7 @@ fn latency(size: Size) -> Row {
         work: Work::Latency(pace),
         jvm_work: Some(Work::Latency(jvm_pace)),
         feature: None,
+        venue: Venue::Process,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: KOEL_AND_PEERS,
         measures: &[P50, P99, P999],
@@ -184,6 +211,7 @@ fn checkpoints(label: &str, about: &str, work: Work) -> Row {
         work,
         jvm_work: None,
         feature: Some(Feature::Checkpoints),
+        venue: Venue::Process,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: &[Koel, Baseline],
         measures: &[Rate, PeakMemory, Checkpoints],
@@ -214,10 +242,41 @@ fn tracking(text: &Path, jvm_text: &Path, size: Size) -> Row {
         work: tracked(text),
         jvm_work: Some(tracked(jvm_text)),
         feature: Some(Feature::Tracking),
+        venue: Venue::Process,
         heap_mib: ORDINARY_HEAP_MIB,
         engines: &[Koel, Baseline, Storm],
         measures: &[Rate, PeakMemory],
         targets: vec![Target::new(Rate, 0.5, &[Baseline]), Target::new(Rate, 20.0, &[Storm])],
+    }
+}
+
+fn workers(label: &str, venue: Venue, way: &str, text: &Path) -> Row {
+    Row {
+        name: format!("workers-{label}"),
+        about: format!(
+            "The work of keyed-words in a process for each thread, {way}. Koel encrypts, takes a \
+             checkpoint every second, and is timed as the whole of `koel submit --wait`. Timely \
+             uses plain TCP, and is timed from when it has connected."
+        ),
+        venue,
+        engines: &[Koel, Timely],
+        measures: &[Rate],
+        targets: vec![Target::new(Rate, 2.0, &[Timely])],
+        ..keyed_words(text)
+    }
+}
+
+fn recovery(text: &Path) -> Row {
+    Row {
+        name: "recovery".into(),
+        about: "`wordcount --follow` reads the dictionary for eight seconds on three workers. The \
+                time is from SIGKILL of the worker that coordinates to the next committed output."
+            .into(),
+        venue: Venue::Failover,
+        engines: &[Koel],
+        measures: &[Recovery],
+        targets: vec![Target::limit(Recovery, 3.0)],
+        ..wordcount(text)
     }
 }
 

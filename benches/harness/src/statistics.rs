@@ -17,6 +17,8 @@ pub struct Sample {
     pub latencies: Histogram,
     /// How many checkpoints completed.
     pub checkpoints: u32,
+    /// The seconds without output after a fault, if there was one.
+    pub recovery: Option<f64>,
 }
 
 /// Every engine's runs of one row.
@@ -32,6 +34,8 @@ pub enum Measure {
     PeakMemory,
     /// The number of checkpoints that completed.
     Checkpoints,
+    /// The seconds from a fault to the next output.
+    Recovery,
     /// The median latency, in microseconds.
     P50,
     /// The 99th percentile of latency, in microseconds.
@@ -84,7 +88,7 @@ impl Measure {
 
     /// Whether engines are compared by it. Otherwise it only shows what a run did.
     pub fn has_lead(self) -> bool {
-        self != Self::Checkpoints
+        !matches!(self, Self::Checkpoints | Self::Recovery)
     }
 
     /// What the figure counts.
@@ -93,6 +97,7 @@ impl Measure {
             Self::Rate => "M tuples/s",
             Self::PeakMemory => "MiB",
             Self::Checkpoints => "completed",
+            Self::Recovery => "s",
             Self::P50 | Self::P99 | Self::P999 => "µs",
         }
     }
@@ -119,6 +124,7 @@ impl Measure {
             Self::Rate => Some(sample.rate / 1e6),
             Self::PeakMemory => Some(sample.peak_bytes / f64::from(1 << 20)),
             Self::Checkpoints => Some(sample.checkpoints.into()),
+            Self::Recovery => sample.recovery,
             Self::P50 => micros(0.5),
             Self::P99 => micros(0.99),
             Self::P999 => micros(0.999),
@@ -150,6 +156,7 @@ impl fmt::Display for Measure {
             Self::Rate => "rate",
             Self::PeakMemory => "peak memory",
             Self::Checkpoints => "checkpoints",
+            Self::Recovery => "recovery",
             Self::P50 => "p50",
             Self::P99 => "p99",
             Self::P999 => "p99.9",

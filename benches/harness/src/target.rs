@@ -12,7 +12,7 @@ use crate::{
 pub struct Target {
     /// The figure that is compared.
     pub measure: Measure,
-    /// The least lead that meets the target.
+    /// The least lead that meets the target. With no rivals, the most that any run may measure.
     pub factor: f64,
     /// Whom Koel is compared with.
     pub rivals: &'static [Engine],
@@ -39,6 +39,11 @@ impl Target {
         Self { measure, factor, rivals, needs_checkpoints: false }
     }
 
+    /// No more than `most` of `measure`, in every run.
+    pub fn limit(measure: Measure, most: f64) -> Self {
+        Self::new(measure, most, &[])
+    }
+
     /// The same lead, in runs that each complete a checkpoint.
     pub fn with_checkpoints(self) -> Self {
         Self { needs_checkpoints: true, ..self }
@@ -59,7 +64,9 @@ impl Target {
             needed.filter(|&engine| samples.summary(engine, self.measure).is_none()).collect();
         let checkpoints = samples.summary(Engine::Koel, Measure::Checkpoints);
         let took_none = checkpoints.is_some_and(|checkpoints| checkpoints.min == 0.0);
+        let own = samples.summary(Engine::Koel, self.measure).filter(|_| self.rivals.is_empty());
         match self.closest(samples) {
+            None if own.is_some_and(|own| own.max > self.factor) => Verdict::Missed,
             Some((_, lead)) if lead < self.factor => Verdict::Missed,
             _ if self.needs_checkpoints && took_none => Verdict::NoCheckpoint,
             _ if absent.is_empty() => Verdict::Met,
@@ -72,6 +79,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { measure, factor, rivals, .. } = *self;
         let whose = match rivals {
+            [] => return write!(f, "{measure} within {factor} {} in every run", measure.unit()),
             [Engine::Baseline] => "Koel's own without".into(),
             [rival] => format!("{rival}'s"),
             _ => "the best peer's".into(),
@@ -143,6 +151,21 @@ mod tests {
         assert_eq!(judge(9.5e6, [9, 1, 9]), Verdict::Met);
         assert_eq!(judge(9.5e6, [9, 0, 9]), Verdict::NoCheckpoint);
         assert_eq!(judge(8.5e6, [9, 0, 9]), Verdict::Missed);
+    }
+
+    #[test]
+    fn a_limit_holds_for_the_worst_run() {
+        let judge = |seconds: [f64; 3]| {
+            let mut samples = Samples::default();
+            seconds.map(Some).into_iter().for_each(|recovery| {
+                samples.add(Koel, Sample { recovery, ..Sample::default() });
+            });
+            Target::limit(Measure::Recovery, 3.0).judge(&samples)
+        };
+        assert_eq!(
+            (judge([1.0, 3.0, 2.0]), judge([1.0, 3.1, 2.0])),
+            (Verdict::Met, Verdict::Missed)
+        );
     }
 
     #[test]

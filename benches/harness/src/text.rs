@@ -21,6 +21,8 @@ pub enum Text {
     TenTimes,
     /// All of it, three times over, for an engine that would take minutes over ten.
     ThreeTimes,
+    /// All of it.
+    Once,
     /// Its first few megabytes.
     Opening,
 }
@@ -36,6 +38,7 @@ impl Text {
             Self::FortyTimes => "gcide-forty-times.txt",
             Self::TenTimes => "gcide-ten-times.txt",
             Self::ThreeTimes => "gcide-three-times.txt",
+            Self::Once => "gcide.txt",
             Self::Opening => "gcide-opening.txt",
         }
     }
@@ -46,11 +49,12 @@ pub fn prepare(path: &Path) -> Outcome<()> {
     if path.exists() {
         return Ok(());
     }
-    let texts = [Text::FortyTimes, Text::TenTimes, Text::ThreeTimes, Text::Opening];
+    let texts = [Text::FortyTimes, Text::TenTimes, Text::ThreeTimes, Text::Once, Text::Opening];
     let (bytes, copies) = match texts.into_iter().find(|text| path.ends_with(text.name())) {
         Some(Text::FortyTimes) => (u64::MAX, 40),
         Some(Text::TenTimes) => (u64::MAX, 10),
         Some(Text::ThreeTimes) => (u64::MAX, 3),
+        Some(Text::Once) => (u64::MAX, 1),
         Some(Text::Opening) => (5_000_000, 1),
         None => return Err(format!("no text is kept in {}", path.display()).into()),
     };

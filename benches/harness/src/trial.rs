@@ -2,14 +2,17 @@
 
 use std::{fs, process};
 
+use koel_rig::Host;
+use koel_workloads::Task;
+
 use crate::{
-    Outcome,
+    Outcome, cluster,
     engine::Engine,
     expected::Expected,
     layout::Layout,
     meter,
     options::Options,
-    row::Row,
+    row::{Row, Venue},
     statistics::{Sample, Samples},
 };
 
@@ -65,8 +68,28 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// One run. Its folder is left behind only if it fails.
     fn run(&self, engine: Engine) -> Outcome<Sample> {
+        let task = Task { threads: self.threads, work: self.row.work.clone(), state: None };
+        let command = engine.command(&task, self.row.heap_mib, &self.layout.scratch, self.layout);
+        let programs = self.layout.target.join("release");
+        let hosts = match self.row.venue {
+            Venue::Process => return self.run_process(engine),
+            Venue::Failover => {
+                return cluster::fail_over(&programs, &self.row.work, &self.expected);
+            }
+            Venue::Loopback => vec![Host::loopback(); self.threads],
+            Venue::Namespaces => Host::network(self.threads),
+        };
+        let (stdout, seconds) = match engine {
+            Engine::Koel => cluster::submit(&programs, &command, &hosts),
+            _ => cluster::run_timely(&command, &hosts)?,
+        };
+        self.expected.check(&stdout)?;
+        Ok(Sample { rate: self.expected.tuples as f64 / seconds, ..Sample::default() })
+    }
+
+    /// Its folder is left behind only if it fails.
+    fn run_process(&self, engine: Engine) -> Outcome<Sample> {
         let folder = self.layout.scratch.join(format!("run-{}", process::id()));
         // A failed harness with the same process id may have left checkpoints to resume from.
         if folder.exists() {
@@ -100,6 +123,7 @@ impl Trial<'_> {
             peak_bytes: usage.peak_bytes,
             latencies: reported.latencies,
             checkpoints: reported.checkpoints.unwrap_or(0),
+            recovery: None,
         })
     }
 }

@@ -21,6 +21,7 @@ fn main() -> ExitCode {
     if let Work::OwnMapWords { tracked: true, .. } = task.work {
         topology = topology.guarantee(Guarantee::AtLeastOnce);
     }
+    let is_plain = matches!(task.work, Work::KeyedWords(_)) && task.state.is_none();
     match task.work {
         Work::KeyedWords(file) => {
             words(&topology, file).group_by(|word| word).apply("count", CountWords::default())
@@ -49,6 +50,10 @@ fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
+    if is_plain {
+        // This one is also submitted to clusters.
+        return topology.run();
+    }
     match topology.try_run() {
         Ok(report) if report.replayed > 0 => eprintln!("{} lines were replayed", report.replayed),
         Ok(report) => {

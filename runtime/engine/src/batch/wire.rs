@@ -122,7 +122,7 @@ impl Bytes {
             (u128::from_le_bytes(*loaded) & MASKS[length] | u128::from(tag) << 120).to_le_bytes()
         }));
         let ascii = u128::from_le_bytes(Short::text(&[]).to_bytes());
-        let unusual = MASKS[15] / 0xff * 0x80 | 0xf0 << 120;
+        let unusual = (MASKS[15] / 0xff * 0x80) | (0xf0 << 120);
         for cell in cells.iter().filter(|&&cell| u128::from_le_bytes(cell) & unusual != ascii) {
             let (tag, [start, length]) = (cell[15], Short::from_bytes(*cell).payload());
             let tuple = match tag {

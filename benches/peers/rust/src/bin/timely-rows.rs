@@ -1,11 +1,11 @@
 //! The benchmark rows as Timely dataflows.
 
-use std::{cell::RefCell, error::Error, io, mem, path::PathBuf, rc::Rc};
+use std::{cell::RefCell, env, error::Error, io, mem, path::PathBuf, rc::Rc, time::Instant};
 
 use koel_peers::{CustomerTotals, KeyedState, TickCounts, WordCounts};
 use koel_workloads::{Orders, Pace, Task, TextShare, Work, print_ranking};
 use timely::{
-    Config, ExchangeData,
+    CommunicationConfig, Config, ExchangeData,
     container::{
         CapacityContainerBuilder, ContainerBuilder, LengthPreservingContainerBuilder, PushInto,
     },
@@ -25,6 +25,9 @@ const SMALL: usize = 16;
 const ROUND: usize = 8192;
 /// How many rounds a worker may be ahead of the slowest.
 const LEAD: u64 = 16;
+
+/// The variable with the addresses of all processes, if there are several.
+const HOSTS: &str = "TIMELY_HOSTS";
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -97,7 +100,8 @@ fn run<const BATCH: usize, S: KeyedState<Tuple: ExchangeData + Clone>>(
     empty: S,
     source: impl Fn(&mut Feed<S::Tuple>) -> io::Result<()> + Send + Sync + 'static,
 ) -> Outcome<Vec<S>> {
-    let workers = timely::execute(Config::process(threads), move |worker| {
+    let workers = timely::execute(config(threads)?, move |worker| {
+        let connected = Instant::now();
         let state = Rc::new(RefCell::new(empty.clone()));
         let mut input = InputHandle::new();
         let probe = ProbeHandle::new();
@@ -118,10 +122,26 @@ fn run<const BATCH: usize, S: KeyedState<Tuple: ExchangeData + Clone>>(
         let fed = source(&mut feed);
         feed.finish();
         fed?;
+        if env::var_os(HOSTS).is_some() {
+            println!("seconds {}", connected.elapsed().as_secs_f64());
+        }
         io::Result::Ok(state.replace(empty.clone()))
     })?;
     let states = workers.join().into_iter();
     states.map(|state| Ok(state??)).collect()
+}
+
+/// All threads in this process, or one in each of the processes that the environment lists.
+fn config(threads: usize) -> Outcome<Config> {
+    let Ok(hosts) = env::var(HOSTS) else { return Ok(Config::process(threads)) };
+    let communication = CommunicationConfig::Cluster {
+        threads: 1,
+        process: env::var("TIMELY_PROCESS")?.parse()?,
+        addresses: hosts.split(',').map(String::from).collect(),
+        report: false,
+        zerocopy: false,
+    };
+    Ok(Config { communication, ..Config::thread() })
 }
 
 /// A worker's input, which steps the dataflow as it fills.
