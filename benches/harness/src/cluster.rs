@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use koel_rig::{Cluster, Host, output_of};
+use koel_rig::{Cluster, Daemon, Host, output_of};
 use koel_workloads::Work;
 
 use crate::{Outcome, expected::Expected, statistics::Sample};
@@ -60,13 +60,18 @@ pub fn run_timely(command: &[OsString], hosts: &[Host]) -> Outcome<(String, f64)
 /// Kills a worker under a running word count, and checks the counts that it ends with.
 pub fn fail_over(programs: &Path, work: &Work, expected: &Expected) -> Outcome<Sample> {
     let Work::WordCount(file) = work else { return Err("only word count fails over".into()) };
-    let rate = fs::read_to_string(file)?.lines().count() / FAILOVER_SECONDS;
+    let text = fs::read_to_string(file)?;
+    let rate = text.lines().count() / FAILOVER_SECONDS;
     let mut cluster = start(programs, &[Host::loopback(), Host::loopback(), Host::loopback()]);
+    // A followed line counts only once it has ended.
+    let file = cluster.path("text");
+    fs::write(&file, text + "\n")?;
     let mut client = cluster.koel(&["submit", "--name=row", "--wait"]);
     client.arg(programs.join("examples/wordcount")).arg("--").arg(file);
     client.args(["--follow", &format!("--rate={rate}")]);
-    let mut client = client.stdout(Stdio::piped()).spawn()?;
-    let lines = BufReader::new(client.stdout.take().ok_or("no pipe")?).lines();
+    client.stdout(Stdio::piped());
+    let mut client = Daemon::start(client, cluster.path("client.log"));
+    let lines = BufReader::new(client.stdout()).lines();
     let tuples = expected.tuples;
     let reader = thread::spawn(move || {
         let (mut counts, mut total, mut arrivals) = (HashMap::<String, u64>::new(), 0, Vec::new());
@@ -85,14 +90,13 @@ pub fn fail_over(programs: &Path, work: &Work, expected: &Expected) -> Outcome<S
     });
 
     // Anywhere between two checkpoints.
-    thread::sleep(Duration::from_millis(3000 + u64::from(client.id()) * 389 % 1000));
+    thread::sleep(Duration::from_millis(3000 + u64::from(client.pid()) * 389 % 1000));
     let coordinator = cluster.status("row").runners[0].worker.to_string();
     let killed = Instant::now();
     cluster.workers[coordinator[1..].parse::<usize>()?].kill();
     koel_rig::wait_until(|| cluster.master.log().contains("lost worker"));
     let noticed = Instant::now();
     koel_rig::wait_until(|| reader.is_finished());
-    client.kill().and_then(|()| client.wait())?;
 
     let (counts, arrivals) = reader.join().ok().flatten().ok_or("a line is wrong or repeated")?;
     let mut counts = Vec::from_iter(counts);

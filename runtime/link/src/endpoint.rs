@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{ClientConfig, EndpointConfig, MtuDiscoveryConfig, ServerConfig, TransportConfig};
 use rustix::net::sockopt;
-use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::{CipherSuite, RootCertStore};
 use tokio::time::timeout;
 
 use crate::authority::server_name;
@@ -225,7 +225,12 @@ fn configure(credentials: &Credentials) -> Result<(ClientConfig, ServerConfig)> 
         let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())?;
         // Named each time, since a topology's other libraries may bring a second provider.
         #[allow(deprecated, reason = "ring has no post-quantum exchange, but builds in seconds")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // The fastest first.
+        provider
+            .cipher_suites
+            .sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let provider = Arc::new(provider);
 
         let mut client = rustls::ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?

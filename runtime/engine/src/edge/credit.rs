@@ -13,12 +13,14 @@ const MEMORY: Duration = Duration::from_millis(10);
 
 /// The credit of one link.
 #[derive(Clone, Copy)]
-pub(super) struct Window(usize);
+pub(crate) struct Window(usize);
 
 impl Window {
-    /// Windows shrink as an edge gets wider, so that its memory stays moderate.
-    pub fn new(width: usize) -> Self {
-        Self(((4 << 20) / width).clamp(64 << 10, 512 << 10))
+    /// Windows shrink as an edge gets wider, so that its memory stays moderate. Between runners
+    /// they are larger, as credit takes longer to return and each batch wakes two more threads.
+    pub fn new(width: usize, remote: bool) -> Self {
+        let most = if remote { 4 << 20 } else { 512 << 10 };
+        Self((8 * most / width).clamp(64 << 10, most))
     }
 
     pub fn bytes(self) -> usize {
@@ -28,7 +30,7 @@ impl Window {
     /// The charge at which a batch is full. A window holds 4 to 16 of them.
     #[inline(always)]
     pub fn batch(self) -> usize {
-        (self.0 / 4).min(32 << 10)
+        (self.0 / 4).min(32 << 10).max(self.0 / 16)
     }
 
     /// The most batches in flight, however small they are.
@@ -79,7 +81,7 @@ mod tests {
 
     /// The tuples in flight once the meter has seen a while of this cost.
     fn settled(cost: Duration, senders: usize) -> usize {
-        let window = Window::new(senders);
+        let window = Window::new(senders, false);
         let mut meter = Meter::default();
         let mut price = window.top_price();
         for _ in 0..50 {
@@ -98,7 +100,7 @@ mod tests {
 
     #[test]
     fn an_interruption_under_light_load_leaves_the_window_open() {
-        let (window, mut meter) = (Window::new(2), Meter::default());
+        let (window, mut meter) = (Window::new(2, false), Meter::default());
         (0..50_000).for_each(|_| meter.record(1, Duration::from_nanos(300)));
         meter.record(1, Duration::from_millis(5));
         assert!(window.bytes() / meter.price(window, 2) > 20_000);
@@ -111,6 +113,6 @@ mod tests {
 
     #[test]
     fn a_very_fast_receiver_is_limited_by_bytes_alone() {
-        assert_eq!(settled(Duration::ZERO, 1), Window::new(1).bytes());
+        assert_eq!(settled(Duration::ZERO, 1), Window::new(1, false).bytes());
     }
 }

@@ -62,10 +62,10 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    /// An inbox for links of these `widths`, which must then be admitted, into a bolt with these inputs.
-    pub fn new(widths: impl Iterator<Item = usize>, inputs: impl Iterator<Item = Blank>) -> Self {
+    /// An inbox for links with these `windows`, which must then be admitted, into a bolt with these inputs.
+    pub fn new(windows: impl Iterator<Item = Window>, inputs: impl Iterator<Item = Blank>) -> Self {
         // An end and a barrier need no credit.
-        let room = widths.map(|width| Window::new(width).max_in_flight() + 2).sum();
+        let room = windows.map(|window| window.max_in_flight() + 2).sum();
         let (sender, messages) = bounded(room);
         Self {
             messages,
@@ -89,8 +89,8 @@ impl Inbox {
     }
 
     /// Adds a link that feeds this input.
-    pub fn admit(&mut self, input: usize, width: usize, till: End<Till>) {
-        self.origins.push(Origin { input, window: Window::new(width), till, ahead: false });
+    pub fn admit(&mut self, input: usize, window: Window, till: End<Till>) {
+        self.origins.push(Origin { input, window, till, ahead: false });
         self.open_links += 1;
     }
 

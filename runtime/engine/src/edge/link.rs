@@ -35,15 +35,14 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// A link from the executor that `bell` wakes, and the way back for its credit. The edge has
-    /// `width` executors at its wider end.
+    /// A link from the executor that `bell` wakes, and the way back for its credit.
     pub fn new(
         bell: Arc<Bell>,
         receiver: End<Entrance>,
-        width: usize,
+        window: Window,
         distance: Distance,
     ) -> (Self, Till) {
-        let (window, waiting) = (Window::new(width), Arc::<AtomicBool>::default());
+        let waiting = Arc::<AtomicBool>::default();
         let (refund, refunds) = bounded(window.max_in_flight());
         let till = Till { refunds: refund, waiting: waiting.clone(), bell };
         let (price, queue, spares) = (window.top_price(), VecDeque::new(), Vec::new());

@@ -11,6 +11,7 @@ mod lane;
 mod link;
 mod router;
 
+pub(crate) use credit::Window;
 pub(crate) use ends::{End, Entrance, Posted, Till};
 pub use grouping::Grouping;
 pub(crate) use grouping::{Connect, Spread, Wires};

@@ -4,7 +4,7 @@ use super::lane::{Fan, Signal};
 use crate::batch::Batch;
 use crate::executor::Pause;
 use crate::fault::{blame, caught};
-use crate::key::{KeyFn, key_group, owner};
+use crate::key::{KeyFn, hash_all, key_group, owner};
 use crate::outlet::Callee;
 use crate::raw::{Deal, MAX_DEALT};
 use crate::tracking::Tag;
@@ -144,9 +144,7 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
         let Self { fan, key, scratch, hashes, deal, .. } = self;
         let (count, width, seed) = (tuples.len(), fan.width(), self.seed);
         let hashed = caught(|| {
-            hashes.extend((0..count).map(|index| {
-                key.encode_packed(tuples.get(index), tuples.packed(index), scratch).hash(seed)
-            }));
+            hash_all(tuples, key, seed, scratch, hashes);
             Ok(())
         });
         // The buffer holds what came of many tuples, so no policy for one of them can help.

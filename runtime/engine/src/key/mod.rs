@@ -17,6 +17,7 @@ pub(crate) use short::Short;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::scalar::Encoded;
+use crate::batch::Batch;
 use crate::tuple::{Data, Tuple};
 
 /// The number of key groups. A key group is the unit of keyed state that has one owner.
@@ -230,6 +231,20 @@ impl<'de> Deserialize<'de> for OwnedKey {
 
         from.deserialize_any(Either)
     }
+}
+
+/// Appends the hash of each tuple's key.
+#[inline(never)]
+pub(crate) fn hash_all<T: Tuple + ?Sized>(
+    tuples: &T::Batch,
+    key: &impl KeyFn<T>,
+    seed: u64,
+    scratch: &mut Vec<u8>,
+    hashes: &mut Vec<u32>,
+) {
+    hashes.extend((0..tuples.len()).map(|index| {
+        key.encode_packed(tuples.get(index), tuples.packed(index), scratch).hash(seed)
+    }));
 }
 
 /// The key group of a hash: its top byte. State tables use the other bits.

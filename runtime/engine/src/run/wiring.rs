@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Restored;
 use super::supervisor::Supervisor;
-use crate::edge::{Distance, End, Inbox, Link, Spread};
+use crate::edge::{Distance, End, Inbox, Link, Spread, Window};
 use crate::executor::{Blueprint, Survivors};
 use crate::plan::{Edge, Plan};
 use crate::team::{Routes, Team};
@@ -123,14 +123,16 @@ impl<'a> Wiring<'a> {
         let edges = self.plan.edges.iter().enumerate().filter(|(_, edge)| edge.to == bolt);
         let feeders = Vec::from_iter(edges.enumerate().flat_map(|(input, (number, edge))| {
             let (senders, width) = senders(edge);
-            senders.map(move |sender| (sender, number, input, width))
+            let is_here = |executor: usize| self.executors[executor].is_some();
+            let window = move |sender| Window::new(width, is_here(sender) != is_here(receiver));
+            senders.map(move |sender| (sender, number, input, window(sender)))
         }));
         let mut inbox = self.executors[receiver].as_ref().map(|placed| {
             let blanks = self.plan.inputs(bolt).map(|edge| edge.blank);
-            let inbox = Inbox::new(feeders.iter().map(|&(.., width)| width), blanks);
+            let inbox = Inbox::new(feeders.iter().map(|&(.., window)| window), blanks);
             (inbox, placed.blueprint.bell.clone(), placed.thread)
         });
-        for (sender, edge, input, width) in feeders {
+        for (sender, edge, input, window) in feeders {
             let link = self.links;
             self.links += 1;
             let from =
@@ -140,19 +142,19 @@ impl<'a> Wiring<'a> {
                     let near = thread.is_some() && thread == *its_thread;
                     let distance = if near { Distance::SameThread } else { Distance::SameRunner };
                     let entrance = End::Here(inbox.entrance(bell.clone()));
-                    let (made, till) = Link::new(from, entrance, width, distance);
-                    inbox.admit(input, width, End::Here(till));
+                    let (made, till) = Link::new(from, entrance, window, distance);
+                    inbox.admit(input, window, End::Here(till));
                     made
                 }
                 (Some((from, _)), None) => {
                     let (made, till) =
-                        Link::new(from, self.away(receiver, link), width, Distance::Remote);
+                        Link::new(from, self.away(receiver, link), window, Distance::Remote);
                     self.routes.tills.insert(link, till);
                     made
                 }
                 (None, Some((inbox, bell, _))) => {
                     self.routes.entrances.insert(link, inbox.entrance(bell.clone()));
-                    inbox.admit(input, width, self.away(sender, link));
+                    inbox.admit(input, window, self.away(sender, link));
                     continue;
                 }
                 (None, None) => continue,

@@ -8,6 +8,7 @@ mod saving;
 mod table;
 
 use std::marker::PhantomData;
+use std::mem;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,7 +22,7 @@ use self::saving::Written;
 use self::table::Table;
 use crate::batch::{Batch, Tuples};
 use crate::context::Context;
-use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, OwnedKey, key_group};
+use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, OwnedKey, hash_all, key_group};
 use crate::tuple::{Data, Tuple};
 
 /// How many tuples have their state prefetched together, a stride before they are executed.
@@ -32,6 +33,8 @@ pub struct KeyedState<K, S> {
     groups: Box<[Table<S>; KEY_GROUPS]>,
     seed: u64,
     scratch: Vec<u8>,
+    /// For a batch that came without.
+    hashes: Vec<u32>,
     /// Whether changes are marked, for checkpoints.
     marked: bool,
     written: Written,
@@ -55,6 +58,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
             groups: Box::new(std::array::from_fn(|_| Table::new(seed, noted))),
             seed,
             scratch: Vec::new(),
+            hashes: Vec::new(),
             marked,
             written: Written::default(),
             expiry: time_to_live.map(Expiry::new),
@@ -120,11 +124,30 @@ impl<K: Data, S: State> KeyedState<K, S> {
         &mut self,
         tuples: &mut Tuples<'_, T>,
         key: &impl KeyFn<T>,
+        execute: impl FnMut(&T, &mut S) -> Result<()>,
+    ) -> Result<()> {
+        let ((batch, sent, next), mut own) = (tuples.peek(0), mem::take(&mut self.hashes));
+        if sent.is_empty() && (next.start == 0 || own.is_empty()) {
+            own.clear();
+            hash_all(batch, key, self.seed, &mut self.scratch, &mut own);
+        }
+        let outcome =
+            self.execute_hashed(tuples, if sent.is_empty() { &own } else { sent }, key, execute);
+        self.hashes = own;
+        outcome
+    }
+
+    #[inline(always)]
+    fn execute_hashed<T: Tuple + ?Sized>(
+        &mut self,
+        tuples: &mut Tuples<'_, T>,
+        hashes: &[u32],
+        key: &impl KeyFn<T>,
         mut execute: impl FnMut(&T, &mut S) -> Result<()>,
     ) -> Result<()> {
         let careful = self.is_careful();
         loop {
-            let (batch, hashes, stride) = tuples.peek(if careful { 1 } else { STRIDE });
+            let (batch, _, stride) = tuples.peek(if careful { 1 } else { STRIDE });
             if stride.is_empty() {
                 return Ok(());
             }
