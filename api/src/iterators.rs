@@ -179,7 +179,7 @@ impl<I: Iterator<Item: Data>, const PARALLEL: bool> Replayable for Iter<I, PARAL
             let mut tuples = self.make.lock()(position.share);
             ensure!(
                 position.catch_up(&mut tuples)?,
-                "its iterator gives other tuples than before the checkpoint: give another `--state`"
+                "its iterator gives other tuples than before the checkpoint: start over (another `--state`, or `koel remove`)"
             );
             if position.ended {
                 self.ended.push(position);

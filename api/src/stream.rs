@@ -53,6 +53,17 @@ macro_rules! settings {
             self.set("unfused", |component| component.fusable = false)
         }
 
+        /// Has a cluster run the component just added only on workers that have this label.
+        pub fn requires(self, label: &str) -> Self {
+            self.set("requires", |component| component.labels.push(label.into()))
+        }
+
+        /// Keeps the balancer from moving the component just added, as one needs that holds
+        /// something outside its managed state.
+        pub fn pinned(self) -> Self {
+            self.set("pinned", |component| component.pinned = true)
+        }
+
         /// Sets how often a failure of the component just added restarts the run from its last
         /// checkpoint or, under tracking, replays the message. After that the run ends.
         pub fn retries(self, retries: Retries) -> Self {

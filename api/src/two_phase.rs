@@ -254,6 +254,13 @@ impl<S: TwoPhaseSink> ExecutorState for TwoPhase<S> {
     fn restore(&mut self, saved: &Saved, context: &mut Context) -> Result<()> {
         let all: Vec<Books<S::Transaction>> = saved.all()?;
         self.books.next_number = all.iter().map(|books| books.next_number).max().unwrap_or(0);
+        if saved.is_handed_over() {
+            // They commit with the next checkpoint, which must not pass for one that has.
+            let inherited = saved.share::<Books<S::Transaction>>()?.into_iter();
+            self.books.prepared.extend(inherited.flat_map(|books| books.prepared));
+            self.books.next_number += u64::from(all.iter().any(|books| !books.prepared.is_empty()));
+            return Ok(());
+        }
         if context.index() > 0 {
             return Ok(());
         }

@@ -204,7 +204,9 @@ impl Lines {
             }
             None => return Ok(()),
         };
-        bail!("the run in `--state` {change}: give the same input, or another `--state`")
+        bail!(
+            "the stored run {change}: give the same input, or start over (another `--state`, or `koel remove`)"
+        )
     }
 }
 

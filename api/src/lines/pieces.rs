@@ -125,7 +125,7 @@ impl Pieces {
         let Remainder { left, new } =
             remainder(files, &Vec::from_iter(stretches(all)), &mut read, finished).map_err(
                 |error| {
-                    anyhow!("{error:#}: put the input back as it was, or give another `--state`")
+                    anyhow!("{error:#}: put the input back as it was, or start over (another `--state`, or `koel remove`)")
                 },
             )?;
         if context.has_store() && context.index() == 0 {

@@ -197,7 +197,7 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
             );
         }
         Folders::of(context)?.write(&self.folder)?;
-        if context.worker().is_some() && self.executor == 0 {
+        if context.worker().is_some() && (self.executor == 0 || context.is_arriving()) {
             self.check_shared(context)?;
         }
         if context.has_store() {

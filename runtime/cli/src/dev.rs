@@ -6,6 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use koel_balancer::Method;
 use tokio::sync::{mpsc, watch};
 
 use crate::{daemon, master, text, worker};
@@ -18,6 +19,9 @@ pub struct Args {
     /// Keep the cluster's state here, for the next time [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    /// How executors are placed: cuckoo, paper or round-robin
+    #[arg(long, value_name = "NAME", default_value_t)]
+    balancer: Method,
 }
 
 /// What a daemon's thread says.
@@ -53,7 +57,11 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let (data, mut threads) = (folder.join("master"), Vec::new());
     let serve = async {
-        let settings: master::Args = flags(&[("--data", &data), ("--listen", &"127.0.0.1:0")])?;
+        let settings: master::Args = flags(&[
+            ("--data", &data),
+            ("--listen", &"127.0.0.1:0"),
+            ("--balancer", &args.balancer.to_string()),
+        ])?;
         let (its_tell, stop) = (tell.clone(), stopped());
         threads.push(thread::spawn(move || {
             let ended = koel_master::run(

@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use koel_master::{RoundRobin, Settings};
+use koel_balancer::Method;
+use koel_master::Settings;
 use koel_protocol::MASTER_PORT;
 
 use crate::settings::{self, address, host, time};
@@ -30,6 +32,9 @@ pub(crate) struct Args {
     /// How long a worker may be silent before its executors go elsewhere
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = time::<1, 3600>)]
     worker_timeout: Duration,
+    /// How executors are placed: cuckoo, paper or round-robin
+    #[arg(long, value_name = "NAME", default_value_t)]
+    balancer: Method,
     /// How long a certificate lasts. Each is renewed halfway
     #[arg(long, value_name = "TIME", default_value = "90days", value_parser = time::<4, 315_576_000>)]
     certificate_lifetime: Duration,
@@ -37,7 +42,7 @@ pub(crate) struct Args {
 
 impl From<Args> for Settings {
     fn from(
-        Args { data, listen, advertise, http, worker_timeout, certificate_lifetime }: Args,
+        Args { data, listen, advertise, http, worker_timeout, certificate_lifetime, balancer }: Args,
     ) -> Self {
         Self {
             data,
@@ -46,7 +51,7 @@ impl From<Args> for Settings {
             http,
             worker_timeout,
             certificate_lifetime,
-            placer: Box::new(RoundRobin),
+            placer: Arc::new(balancer),
         }
     }
 }

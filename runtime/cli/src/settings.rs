@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::{Arg, Command, Parser, value_parser};
 use koel_link::with_port;
@@ -32,7 +32,12 @@ pub fn parse<A: Parser>() -> Result<A> {
 }
 
 fn with_defaults(mut command: Command, text: &str) -> Result<Command> {
-    for (key, value) in text.parse::<Table>()? {
+    // The line is not quoted, in case the file is a token or a profile.
+    let table = text.parse::<Table>().map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+    })?;
+    for (key, value) in table {
         let id = key.replace('-', "_");
         let ids = Vec::from_iter(
             command.get_arguments().map(|flag| flag.get_id().as_str()).filter(|id| *id != "config"),

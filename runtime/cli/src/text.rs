@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use koel_balancer::{Amounts, RESOURCES};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -47,4 +48,14 @@ pub fn print_table<const N: usize>(
         writeln!(table, "{}", row.map(|cell| plain(cell, "")).join("\t").trim_end())
     })?;
     table.flush()
+}
+
+pub fn percent(ratio: f64) -> String {
+    format!("{:.0}%", ratio * 100.0)
+}
+
+/// The balancer's weights, each after its resource.
+pub fn weights(weights: Amounts) -> String {
+    Vec::from_iter(RESOURCES.iter().zip(weights).map(|(name, it)| format!("{name} {it:.2}")))
+        .join(", ")
 }

@@ -31,6 +31,9 @@ pub(crate) struct Args {
     /// Where its machine is, such as a rack or a site
     #[arg(long)]
     zone: Option<Name>,
+    /// What components may require of it, such as gpu. Commas part several
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    label: Vec<Name>,
     /// The UDP address to listen on [default: a free port on the address that reaches the master]
     #[arg(long, value_name = "ADDR", value_parser = address::<0>)]
     listen: Option<SocketAddr>,
@@ -49,9 +52,9 @@ pub(crate) struct Args {
     /// What its disk can move in a second
     #[arg(long, value_name = "SIZE", default_value = "500MB", value_parser = size::<1>)]
     disk_bandwidth: u64,
-    /// What its network can move in a second
-    #[arg(long, value_name = "SIZE", default_value = "125MB", value_parser = size::<1>)]
-    network_bandwidth: u64,
+    /// What its network can move in a second [default: the speed of its fastest interface, or 1250MB]
+    #[arg(long, value_name = "SIZE", value_parser = size::<1>)]
+    network_bandwidth: Option<u64>,
     /// How much log it keeps for each topology
     #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size::<{ 256 << 10 }>)]
     log_limit: u64,
@@ -71,6 +74,7 @@ impl From<Args> for Settings {
             token_file: args.token_file,
             name: args.name,
             zone: args.zone,
+            labels: args.label,
             listen: args.listen,
             advertise: args.advertise,
             ports: args.ports,

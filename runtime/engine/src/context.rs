@@ -1,6 +1,8 @@
 //! What a spout or bolt learns about its executor, and asks of it, when it opens.
 
 use std::any::{Any, type_name};
+use std::cell::Cell;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
@@ -53,6 +55,7 @@ pub struct Context {
     pub(crate) name: Arc<str>,
     pub(crate) index: usize,
     pub(crate) parallelism: usize,
+    pub(crate) groups: Range<usize>,
     pub(crate) seed: u64,
     pub(crate) waker: Waker,
     pub(crate) metrics: Arc<Metrics>,
@@ -62,6 +65,10 @@ pub struct Context {
     pub(crate) topology_wide: Shared,
     pub(crate) team: Option<Arc<dyn Team>>,
     pub(crate) neighbours: Arc<[usize]>,
+    /// The runners that must see the files that it does.
+    pub(crate) witnesses: Arc<[usize]>,
+    pub(crate) pinned: Cell<bool>,
+    pub(crate) arriving: bool,
     pub(crate) tick: Option<Duration>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) resumes: bool,
@@ -128,9 +135,20 @@ impl Context {
         &self.neighbours
     }
 
-    /// Fails, and names a worker and a file, unless every runner sees in `files` what this one does.
+    /// Whether this executor is opening to take the place of others, which are still running.
+    pub fn is_arriving(&self) -> bool {
+        self.arriving
+    }
+
+    /// Keeps this executor on its worker for as long as both last, as one that listens on a port must.
+    pub fn pin(&self) {
+        self.pinned.set(true);
+    }
+
+    /// Fails, and names a worker and a file, unless the runners that may have this component see in
+    /// `files` what this one does.
     pub fn check_shared(&self, files: &[PathBuf]) -> Result<()> {
-        self.team.as_ref().map_or(Ok(()), |team| team.check_shared(files))
+        self.team.as_ref().map_or(Ok(()), |team| team.check_shared(files, &self.witnesses))
     }
 
     /// A check that fails once other executors may have taken the place of this run's, as they do
@@ -182,9 +200,10 @@ impl Context {
         self.tick
     }
 
-    /// The component's log, if the run has a store.
+    /// The component's log, if the run has a store. It has one writer, so the executor is pinned.
     #[doc(hidden)]
     pub fn log(&self) -> Option<Arc<dyn Log>> {
+        self.pin();
         self.settings.store.clone().map(|store| store.log(&self.name))
     }
 

@@ -1,6 +1,6 @@
 //! Checks a plan, and decides its parallelism and what is fused to what.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -52,6 +52,9 @@ pub enum PlanError {
     Wiring(String),
 }
 
+/// The parallelism of some bolts, by name, in place of what the plan says.
+pub type Scale = BTreeMap<String, usize>;
+
 /// Components that are fused, and so share their executors.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Chain {
@@ -61,10 +64,15 @@ pub(crate) struct Chain {
 }
 
 /// The chains of a plan, each after those that feed it.
-pub(crate) fn lay_out(plan: &Plan, settings: &Settings) -> Result<Vec<Chain>, PlanError> {
+pub(crate) fn lay_out(
+    plan: &Plan,
+    settings: &Settings,
+    scale: &Scale,
+) -> Result<Vec<Chain>, PlanError> {
     let threads = settings.parallelism.unwrap_or(settings.threads);
     check_settings(settings)?;
     check(plan, threads)?;
+    check_scale(plan, scale)?;
     let mut chains: Vec<Chain> = Vec::new();
     let mut chain_of = vec![0; plan.components.len()];
     for id in sort(plan)? {
@@ -72,7 +80,8 @@ pub(crate) fn lay_out(plan: &Plan, settings: &Settings) -> Result<Vec<Chain>, Pl
         let inputs: Vec<_> = plan.inputs(id).collect();
         let senders = inputs.iter().map(|edge| chains[chain_of[edge.from.component.0]].parallelism);
         let all = |spread| inputs.iter().all(|edge| edge.spread == spread);
-        let parallelism = component.parallelism.unwrap_or(match senders.max() {
+        let scaled = scale.get(component.name()).copied().filter(|_| !component.helper);
+        let parallelism = scaled.or(component.parallelism).unwrap_or(match senders.max() {
             Some(_) if all(Spread::First) => 1,
             Some(most) if all(Spread::Forward) => most,
             _ => threads,
@@ -102,27 +111,60 @@ pub(crate) fn lay_out(plan: &Plan, settings: &Settings) -> Result<Vec<Chain>, Pl
 /// How a plan divides into executors.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
-    /// The names of the components that are fused, with their parallelism. Executors are numbered
-    /// in this order.
-    pub chains: Vec<(Vec<String>, usize)>,
+    /// Executors are numbered in this order.
+    pub chains: Vec<ShapeChain>,
     /// Equal in two processes that have built the same graph.
     pub fingerprint: u64,
 }
 
+/// Components that are fused, as a scheduler sees them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ShapeChain {
+    /// Their names.
+    pub components: Vec<String>,
+    /// How many executors they share.
+    pub parallelism: usize,
+    /// The labels that any of them needs.
+    pub labels: BTreeSet<String>,
+    /// Whether the first is a spout.
+    pub is_spout: bool,
+    /// Whether all its input is shuffled.
+    pub is_shuffled: bool,
+}
+
 impl Plan {
     /// Checks the plan, and lays it out.
-    pub fn shape(&self, settings: &Settings) -> Result<Shape, PlanError> {
-        let chains = lay_out(self, settings)?;
+    pub fn shape(&self, settings: &Settings, scale: &Scale) -> Result<Shape, PlanError> {
+        let chains = lay_out(self, settings, scale)?;
         let edges = self.edges.iter().map(|it| (it.from, it.to, it.spread as u8, it.tuple));
         let names = self.components.iter().map(Component::name);
         let graph = (&chains, Vec::from_iter(names), Vec::from_iter(edges), settings.guarantee);
         let named = chains.iter().map(|chain| {
             let components = chain.components.iter().map(|&id| &self.components[id]);
-            let own = components.enumerate().filter(|(at, it)| *at == 0 || !it.helper);
-            (own.map(|(_, it)| it.name().to_owned()).collect(), chain.parallelism)
+            let own = components.clone().enumerate().filter(|(at, it)| *at == 0 || !it.helper);
+            let (head, is_spout) =
+                (chain.components[0], self.components[chain.components[0]].is_spout);
+            ShapeChain {
+                components: own.map(|(_, it)| it.name().to_owned()).collect(),
+                parallelism: chain.parallelism,
+                labels: components.flat_map(|it| it.labels.clone()).collect(),
+                is_spout,
+                is_shuffled: !is_spout && self.inputs(head).all(|it| it.spread == Spread::Shuffled),
+            }
         });
         Ok(Shape { chains: named.collect(), fingerprint: xxh3_64(format!("{graph:?}").as_bytes()) })
     }
+}
+
+fn check_scale(plan: &Plan, scale: &Scale) -> Result<(), PlanError> {
+    scale.iter().try_for_each(|(name, &parallelism)| match plan.find(name) {
+        None => Err(PlanError::Setting(format!("the topology has no bolt named {name:?}"))),
+        Some(component) if component.is_spout => Err(PlanError::Setting(format!(
+            "`{name}` is a spout, whose parallelism only `koel update` can change"
+        ))),
+        Some(_) if (1..=MAX_PARALLELISM).contains(&parallelism) => Ok(()),
+        Some(_) => Err(PlanError::Parallelism(name.clone(), parallelism)),
+    })
 }
 
 fn check_settings(settings: &Settings) -> Result<(), PlanError> {

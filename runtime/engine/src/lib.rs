@@ -3,6 +3,7 @@
 //! Topology authors use the `koel` crate, which builds plans from typed streams and re-exports
 //! the traits defined here. The engine opens no file and no socket.
 
+mod arrangement;
 mod batch;
 mod checkpoint;
 mod codec;
@@ -12,6 +13,7 @@ mod coordinator;
 mod edge;
 mod executor;
 mod fault;
+mod gauge;
 mod key;
 mod layout;
 mod metrics;
@@ -28,6 +30,7 @@ mod team;
 mod tracking;
 mod tuple;
 
+pub use arrangement::Arrangement;
 pub use batch::{MAX_BATCH, Tuples};
 pub use checkpoint::{
     ExecutorState, Log, Replayable, Replicated, Resume, Saved, Snapshot, Store, persistently,
@@ -37,8 +40,9 @@ pub use component::{Bolt, Ending, Feed, Next, Spout};
 pub use context::{Context, Fence};
 pub use edge::Grouping;
 pub use fault::{Fault, Panic, blame, caught, permanent};
+pub use gauge::{Gauge, Reading};
 pub use key::{BorrowedKey, ComputedKey, KEY_GROUPS, Key, KeyFn};
-pub use layout::{MAX_PARALLELISM, PlanError, Shape};
+pub use layout::{MAX_PARALLELISM, PlanError, Scale, Shape, ShapeChain};
 pub use metrics::{Counter, Metrics};
 pub use output::{Direct, Output, Outputs};
 pub use plan::{Component, ComponentId, Intake, Plan, Port};
@@ -48,7 +52,7 @@ pub use settings::{Guarantee, Settings};
 pub use state::{
     Aggregate, AnyKeyed, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Value,
 };
-pub use team::{Cluster, Letter, Mailbox, Team};
+pub use team::{Agreements, Cluster, Letter, Mailbox, Team};
 pub use tracking::{Anchor, anchored};
 pub use tuple::{Data, Tuple};
 

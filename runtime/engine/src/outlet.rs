@@ -3,7 +3,9 @@
 //! Emitting to an edge only appends to that buffer, in code that is inlined into the user's.
 //! Hashing and routing then run over the whole buffer in tight loops.
 
+use std::any::Any;
 use std::borrow::Borrow;
+use std::collections::VecDeque;
 use std::mem;
 
 use crate::batch::Batch;
@@ -13,6 +15,10 @@ use crate::tuple::Tuple;
 
 /// A copy of a message, after the executor that a direct output sent it to.
 pub(crate) type Kept<T> = (usize, <T as ToOwned>::Owned);
+
+/// For each edge out of a component, in the order of its outputs, a `Target` to replace the one that
+/// it has. A fused one has none.
+pub type NewTargets = VecDeque<Option<Box<dyn Any>>>;
 
 /// Takes tuples by reference, or a buffer of them.
 pub(crate) trait Callee<T: Tuple + ?Sized> {
@@ -46,6 +52,11 @@ pub(crate) trait Callee<T: Tuple + ?Sized> {
     }
 
     fn signal(&mut self, _signal: Signal) {}
+
+    /// Relinks the outlet that it stands in front of, and says whether there is one.
+    fn relink(&mut self, _targets: &mut NewTargets) -> bool {
+        false
+    }
 
     /// Gives up its copies of the tracked messages that are not complete.
     fn take_pending(&mut self) -> Vec<Kept<T>> {
@@ -244,6 +255,19 @@ impl<T: Tuple + ?Sized> Outlet<T> {
             }
             Target::Direct(fan) => fan.signal(signal),
             Target::Many(outlets) => outlets.iter_mut().for_each(|outlet| outlet.signal(signal)),
+        }
+    }
+
+    /// Takes its own from the front of `targets`. All that it was given must have left.
+    pub fn relink(&mut self, targets: &mut NewTargets) {
+        let is_end = match &mut self.target {
+            Target::Many(outlets) => return outlets.iter_mut().for_each(|it| it.relink(targets)),
+            Target::Call(callee) => !callee.relink(targets),
+            Target::Edge(_) | Target::Direct(_) => true,
+        };
+        if is_end && let Some(target) = targets.pop_front().flatten() {
+            self.target = *target.downcast().expect("both ends of an edge have one tuple type");
+            self.quota = Quota::NONE;
         }
     }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::edge::Signal;
 use crate::executor::{Pace, Pause};
 use crate::fault::caught;
-use crate::outlet::{Outlet, Parked};
+use crate::outlet::{NewTargets, Outlet, Parked};
 use crate::ports::Ports;
 use crate::tracking::{Anchor, anchored};
 use crate::tuple::{Data, Tuple};
@@ -218,6 +218,9 @@ pub trait AnyOutput {
 
     /// Connects a detached output anew.
     fn attach(&mut self, ports: &mut Ports);
+
+    /// Changes over to other links, and keeps its fused bolts and its messages.
+    fn relink(&mut self, targets: &mut NewTargets);
 }
 
 impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
@@ -285,6 +288,10 @@ impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
 
     fn attach(&mut self, ports: &mut Ports) {
         Self { outlet: self.outlet, pace: self.pace, .. } = ports.next_output();
+    }
+
+    fn relink(&mut self, targets: &mut NewTargets) {
+        self.outlet.relink(targets);
     }
 }
 

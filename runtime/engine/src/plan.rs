@@ -56,6 +56,10 @@ pub struct Component {
     pub dead_letters: bool,
     /// How long a key's state is kept after its last tuple.
     pub time_to_live: Option<Duration>,
+    /// The labels that a worker must have to run it.
+    pub labels: Vec<String>,
+    /// Whether its executors stay where they have started.
+    pub pinned: bool,
     pub(crate) name: Arc<str>,
     pub(crate) is_spout: bool,
     pub(crate) shared: Shared,
@@ -115,6 +119,8 @@ impl Component {
             retries: Retries::default(),
             dead_letters: false,
             time_to_live: None,
+            labels: Vec::new(),
+            pinned: false,
             name: name.into(),
             is_spout: false,
             shared: Shared::default(),

@@ -1,6 +1,7 @@
 //! What the engine needs in order to run a plan together with other runners, and what it sends them.
 //!
 //! Each attempt at a run has a team of its own, so no letter from an earlier attempt can arrive.
+//! A move is an attempt too, which takes over the executors of the one before while they run.
 //! The first runner of a team coordinates, with the same code as a local run.
 
 use std::collections::HashMap;
@@ -10,16 +11,19 @@ use std::sync::{Arc, OnceLock};
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use crossbeam_channel::Sender;
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::Sender;
 
+use crate::arrangement::Arrangement;
 use crate::codec;
 use crate::component::Ending;
 use crate::coordinator::{Coordinator, Event, Foreman};
 use crate::edge::{Entrance, Posted, Till};
-use crate::executor::Command;
+use crate::executor::{Bequest, Command, Letterbox};
+use crate::gauge::Gauge;
 use crate::run::{Restored, RunError};
-use crate::tracking::Letterbox;
+use crate::tracking::Note;
 
 /// A runner's place in a cluster. Calls come from one thread.
 pub trait Cluster: Send + Sync {
@@ -39,9 +43,20 @@ pub trait Team: Send + Sync {
     /// The name of this runner's worker.
     fn worker(&self) -> String;
 
-    /// The runner of each executor, in the order of [`Shape::chains`](crate::Shape::chains). Every
-    /// runner has at least one.
-    fn homes(&self) -> &[usize];
+    /// How many runners there are. One may have no executor.
+    fn size(&self) -> usize;
+
+    /// Where the executors are to be.
+    fn arrangement(&self) -> &Arrangement;
+
+    /// If the attempt is a move, where they are until then, in this team's numbers.
+    fn before(&self) -> Option<&Arrangement>;
+
+    /// Waits for a team that is to take over from this one, with this runner in it.
+    fn successor(&self, mailbox: Arc<Mailbox>) -> BoxFuture<'static, Arc<dyn Team>>;
+
+    /// Takes the gauges of this runner's executors.
+    fn watch(&self, gauges: Vec<Arc<Gauge>>);
 
     /// Whether this code has started before with these arguments.
     fn has_run(&self) -> bool;
@@ -49,14 +64,20 @@ pub trait Team: Send + Sync {
     /// Queues a letter. Letters to one runner arrive in order, or else both mailboxes are severed.
     fn send(&self, runner: usize, letter: Letter, body: Bytes);
 
-    /// Hears that all executors have opened, in the runner that coordinates.
+    /// Hears that all executors have opened or moved, in the runner that coordinates.
     fn note_start(&self);
+
+    /// Hears there why a move will not get that far.
+    fn note_failed_move(&self, why: String);
 
     /// The first answer that any runner has proposed to `question`. It blocks.
     fn agree(&self, question: String, proposal: Bytes) -> Result<Bytes>;
 
+    /// All that has been agreed, in the runner that coordinates.
+    fn agreements(&self) -> Agreements;
+
     /// See [`Context::check_shared`](crate::Context::check_shared). It blocks.
-    fn check_shared(&self, files: &[PathBuf]) -> Result<()>;
+    fn check_shared(&self, files: &[PathBuf], runners: &[usize]) -> Result<()>;
 
     /// See [`Context::fence`](crate::Context::fence). It blocks.
     fn check_current(&self) -> Result<()>;
@@ -64,6 +85,9 @@ pub trait Team: Send + Sync {
     /// Ends the attempt, which severs every runner's mailbox.
     fn disband(&self);
 }
+
+/// Questions and their answers.
+pub type Agreements = HashMap<String, Bytes>;
 
 /// What a letter between two runners is about. Its body travels beside it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -84,6 +108,13 @@ pub(crate) enum Subject {
     Note {
         ledger: usize,
     },
+    /// The body is state.
+    Bequest {
+        heir: usize,
+        bequest: Bequest,
+    },
+    /// The attempt before has stopped its checkpoints. The body is its `Agreements`.
+    TakeOver,
     /// The body is what the attempt starts from.
     Begin,
     Command(Command),
@@ -103,23 +134,30 @@ impl Subject {
 
 /// The numbers of the runners that do not coordinate.
 pub(crate) fn followers(team: &dyn Team) -> impl Iterator<Item = usize> + Clone + use<> {
-    1..=team.homes().iter().copied().max().unwrap_or(0)
+    1..team.size()
 }
 
-/// The ends in this runner of what has its other end elsewhere, by the number of the link or ledger.
+/// The ends in this runner of what has its other end elsewhere, by the number of the link, ledger or executor.
 #[derive(Default)]
 pub(crate) struct Routes {
     pub entrances: HashMap<usize, Entrance>,
     pub tills: HashMap<usize, Till>,
-    pub ledgers: HashMap<usize, Letterbox>,
+    pub ledgers: HashMap<usize, Letterbox<Note>>,
+    pub heirs: HashMap<usize, Letterbox<(Bequest, Bytes)>>,
+}
+
+/// What an attempt that has its team waits for.
+pub(crate) enum Cue {
+    TakeOver(Agreements),
+    Begin(Restored),
+    Severed,
 }
 
 /// Takes in one attempt's letters. It never blocks, so a slow edge holds back no other.
 pub struct Mailbox {
     pub(crate) foreman: Addr<Foreman>,
     pub(crate) coordinator: Addr<Coordinator>,
-    /// What the attempt starts from, or nothing if it is severed first.
-    pub(crate) begin: Sender<Option<Restored>>,
+    pub(crate) cues: Sender<Cue>,
     /// Set before any executor opens, and so before any runner sends a tuple.
     pub(crate) routes: OnceLock<Routes>,
 }
@@ -141,7 +179,15 @@ impl Mailbox {
                 let ledger = routes()?.ledgers.get(&ledger).context("there is no such ledger")?;
                 ledger.receive(codec::decode(&body)?);
             }
-            Subject::Begin => _ = self.begin.try_send(Some(codec::decode(&body)?)),
+            Subject::Bequest { heir, bequest } => {
+                routes()?
+                    .heirs
+                    .get(&heir)
+                    .context("there is no such heir")?
+                    .receive((bequest, body));
+            }
+            Subject::TakeOver => _ = self.cues.try_send(Cue::TakeOver(codec::decode(&body)?)),
+            Subject::Begin => _ = self.cues.try_send(Cue::Begin(codec::decode(&body)?)),
             Subject::Command(command) => self.foreman.do_send(command),
             Subject::Event => self.coordinator.do_send(codec::decode::<Event>(&body)?),
         }
@@ -150,7 +196,7 @@ impl Mailbox {
 
     /// Ends the attempt in this runner, because letters may have been lost or the team has changed.
     pub fn sever(&self) {
-        let _ = self.begin.try_send(None);
+        let _ = self.cues.try_send(Cue::Severed);
         self.foreman.do_send(Event::Severed);
     }
 }

@@ -126,6 +126,19 @@ impl Master {
         self.write_files()
     }
 
+    /// Has the balancer look for a better placement if that is due, where it delays no heartbeat.
+    fn plan(&mut self, context: &mut Context<Self>) {
+        let Some(inquiry) = self.cluster.inquire() else { return };
+        let master = context.address();
+        tokio::task::spawn_blocking(move || {
+            let proposal = inquiry.answer();
+            master.do_send(Errand(move |master: &mut Self| {
+                master.cluster.consider(proposal);
+                Ok(())
+            }));
+        });
+    }
+
     /// A master that cannot store its decisions must make none. What is on disk is still good.
     fn step(
         &mut self,
@@ -149,6 +162,7 @@ impl Actor for Master {
                 master.cluster.advance();
                 Ok(())
             });
+            master.plan(context);
         });
         context
             .run_interval(self.upkeep, |master, context| _ = master.step(context, Self::keep_up));

@@ -19,7 +19,7 @@ use std::time::Duration;
 use actix::{Actor, System};
 use anyhow::{Context, Result};
 use koel_link::{Endpoint, create_private, with_port};
-pub use placement::{Candidate, Placer, RoundRobin};
+pub use placement::Placer;
 use tokio::sync::oneshot;
 
 use self::actor::{Clock, Master, ask};
@@ -47,7 +47,7 @@ pub struct Settings {
     /// How long a certificate lasts. It is renewed halfway.
     pub certificate_lifetime: Duration,
     /// How executors are placed.
-    pub placer: Box<dyn Placer>,
+    pub placer: Arc<dyn Placer>,
 }
 
 /// Runs a master on this thread until `stop` resolves. `ready` is given its address once it takes

@@ -1,34 +1,35 @@
-//! Decides which worker each executor runs on.
+//! What the master needs of a way to place executors.
 
-use koel_protocol::{Name, Resources, Shape};
+use std::fmt::Display;
 
-/// A worker that can take executors.
-#[derive(Clone, Debug)]
-pub struct Candidate {
-    /// Its name.
-    pub name: Name,
-    /// What it may use.
-    pub capacity: Resources,
-    /// What is in use, by anyone.
-    pub load: Resources,
-    /// How many executors it has, of all topologies.
-    pub executors: usize,
+use koel_balancer::{Effort, Method, Plan, Problem};
+
+/// A way to place executors. It does no I/O. It displays as its name.
+pub trait Placer: Display + Send + Sync {
+    /// Places executors that are waiting, in a few milliseconds. Their demand may be a guess.
+    fn place(&self, problem: &Problem) -> Plan;
+
+    /// Places executors whose demand is measured. It has a thread of its own.
+    fn improve(&self, problem: &Problem, seed: u64) -> Plan;
+
+    /// Whether executors move with no user asking.
+    fn adapts(&self) -> bool;
 }
 
-/// A way to place executors. It does no I/O.
-pub trait Placer: Send {
-    /// For each of the `homeless` executors of `shape`, given by their numbers, a position in
-    /// `workers`. There is at least one worker.
-    fn place(&mut self, shape: &Shape, homeless: &[usize], workers: &[Candidate]) -> Vec<usize>;
-}
+impl Placer for Method {
+    fn place(&self, problem: &Problem) -> Plan {
+        // The second stage would fit a guess as closely as it does a measurement.
+        let method = if *self == Self::Cuckoo { Self::Paper } else { *self };
+        problem.plan(method, Effort(0.02), 0)
+    }
 
-/// Deals executors to the workers in turn, starting with those that have the fewest.
-pub struct RoundRobin;
+    fn improve(&self, problem: &Problem, seed: u64) -> Plan {
+        // It runs again and again, and a small problem needs little.
+        let effort = (problem.executors.len() as f64 / 500.0).clamp(0.1, 1.0);
+        problem.plan(*self, Effort(effort), seed)
+    }
 
-impl Placer for RoundRobin {
-    fn place(&mut self, _: &Shape, homeless: &[usize], workers: &[Candidate]) -> Vec<usize> {
-        let mut turns = Vec::from_iter(0..workers.len());
-        turns.sort_by_key(|&at| workers[at].executors);
-        turns.into_iter().cycle().take(homeless.len()).collect()
+    fn adapts(&self) -> bool {
+        *self != Self::RoundRobin
     }
 }

@@ -76,6 +76,14 @@ impl Registry {
                 "the cluster has its limit of {MAX_HOLDERS} certificates"
             )));
         }
+        // A revocation goes by name, so it would take both.
+        let is_other = |it: &&CertificateView| it.name == name && it.role != role && !it.revoked;
+        if let Some(other) = self.holders.values().find(is_other) {
+            return Err(Refusal::Invalid(format!(
+                "the name `{name}` is in use, with the role `{}`",
+                other.role
+            )));
+        }
         self.certify(Holder { role, id: HolderId(rand::random()) }, name, public_key)
     }
 

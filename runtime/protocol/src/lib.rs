@@ -9,16 +9,24 @@ mod ids;
 mod request;
 mod runner;
 mod topology;
+mod usage;
 mod views;
 mod worker;
 
 pub use identity::{Credentials, Holder, Role};
 pub use ids::{BadName, FileHash, HolderId, Name, RunnerId, TopologyId};
-pub use request::{Action, LogChunk, LogRequest, Mark, OutputFrame, Refusal, Request, StoreCall};
-pub use runner::{Figures, FromRunner, Launch, Member, Progress, Roster, ToRunner, Wish};
+pub use request::{
+    Action, LogChunk, LogRequest, Mark, OutputFrame, Rebalance, Refusal, Request, StoreCall,
+};
+pub use runner::{
+    Direction, Figures, FromRunner, Launch, Member, Progress, Roster, ToRunner, Wish,
+};
 use serde::{Deserialize, Serialize};
-pub use topology::{Chain, Change, Code, Outcome, Secret, Shape, Upload};
-pub use views::{CertificateView, EventView, RunnerView, State, TopologyView, WorkerView};
+pub use topology::{Chain, Change, Code, Cuts, Outcome, Scale, Secret, Shape, Upload};
+pub use usage::{ExecutorUsage, Usage};
+pub use views::{
+    BalanceView, CertificateView, EventView, MoveView, RunnerView, State, TopologyView, WorkerView,
+};
 pub use worker::{
     Assignment, Heartbeat, Orders, Registration, Resources, RunnerReport, RunnerState,
 };

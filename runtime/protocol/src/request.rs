@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Code, FileHash, Name, Registration, Role, RunnerId, TopologyId, Upload};
+use crate::{
+    Change, Code, FileHash, Name, Registration, Role, RunnerId, Scale, TopologyId, Upload,
+};
 
 /// A request to the master.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +51,10 @@ pub enum Request {
     RotateToken,
     /// Gives a `Vec<CertificateView>`.
     Certificates,
+    /// Takes all executors off a worker and keeps them off, or with `false` lets it have some again.
+    Drain(Name, bool),
+    /// Gives what the balancer has measured, as the JSON text of a scenario.
+    Scenario,
 }
 
 /// What can be done to a topology.
@@ -67,6 +73,17 @@ pub enum Action {
     Remove,
     /// Gives it other code.
     Update(Box<Change>),
+    /// Moves its executors while it runs.
+    Rebalance(Rebalance),
+}
+
+/// With neither part, the balancer is to place all executors anew.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rebalance {
+    /// New numbers of executors.
+    pub scale: Scale,
+    /// Executors by name, each with the worker that it is to go to.
+    pub moves: Vec<(String, Name)>,
 }
 
 /// A call on the objects of a store, each named by a path.

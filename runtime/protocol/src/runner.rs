@@ -8,7 +8,9 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Credentials, HolderId, Name, Outcome, RunnerId, Shape, TopologyId};
+use crate::{
+    Credentials, Cuts, HolderId, Name, Outcome, RunnerId, Scale, Shape, TopologyId, Usage,
+};
 
 /// From a worker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,7 +20,7 @@ pub enum ToRunner {
     /// The worker's certificate has been renewed.
     Renewed(Credentials),
     /// What the master now wants.
-    Direct(Option<Roster>, Wish),
+    Direct(Box<Direction>),
     /// Asks for the runner's status at once.
     Report,
 }
@@ -27,9 +29,13 @@ pub enum ToRunner {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum FromRunner {
     /// The first message: it has built its graph, and listens on this port.
-    Ready(u16, Shape),
+    Ready(u16),
     /// Comes a few times a second, and whenever the progress changes.
     Status(Progress, Figures),
+    /// Answers a direction that has another scale than the last: its shape at that, or why it has none.
+    Shaped(Scale, Result<Shape, String>),
+    /// Comes twice a second.
+    Used(Usage),
 }
 
 /// What a runner needs to know for its whole life.
@@ -59,15 +65,32 @@ impl Launch {
     pub const VARIABLE: &str = "KOEL_RUNNER";
 }
 
+/// What the master wants of a runner.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Direction {
+    /// The runners that it works with, once all are ready.
+    pub roster: Option<Roster>,
+    /// The roster to move to while it runs. That has every runner that has executors now.
+    pub next: Option<Roster>,
+    /// What it should do.
+    pub wish: Wish,
+    /// The scale at which the master wants to know its shape.
+    pub scale: Scale,
+}
+
 /// The runners of one epoch. The first coordinates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
-    /// Grows whenever a runner is replaced.
+    /// Grows whenever a runner is replaced or an executor moves.
     pub epoch: u64,
     /// The runners.
     pub members: Vec<Member>,
     /// For each executor, the position of its runner in `members`.
     pub homes: Vec<u32>,
+    /// The bolts that are rescaled.
+    pub scale: Scale,
+    /// Those whose key groups are evened out.
+    pub cuts: Cuts,
     /// Whether this code had started before this epoch.
     pub has_run: bool,
 }
@@ -86,9 +109,10 @@ pub struct Member {
 }
 
 /// What is wanted of a topology's runners.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Wish {
     /// To process tuples.
+    #[default]
     Run,
     /// To keep their spouts waiting.
     Pause,
@@ -112,6 +136,8 @@ pub struct Progress {
     pub outcome: Option<Outcome>,
     /// What it is waiting for, if something is wrong.
     pub trouble: Option<String>,
+    /// The last epoch that it has given up moving to, and why.
+    pub failed_move: Option<(u64, String)>,
 }
 
 /// What a runner has counted since its process started.

@@ -38,21 +38,53 @@ fn what_a_runner_of_version_1_says_and_hears() {
     pinned(ToRunner::Renewed(credentials), b"\x01\x08\x09\x01a\x01c\x01k");
     let (worker, address) = ("w".parse().unwrap(), "h:2".into());
     let members = vec![Member { runner: RunnerId(2), worker, holder: HolderId(3), address }];
-    let roster = Roster { epoch: 7, members, homes: vec![0, 0], has_run: true };
+    let (scale, cuts) = (Scale::from([("s".into(), 2)]), [("c".into(), vec![0, 9])].into());
+    let roster =
+        Roster { epoch: 7, members, homes: vec![0, 0], scale: scale.clone(), cuts, has_run: true };
+    let wish = Wish::Exit { failed: true };
     pinned(
-        ToRunner::Direct(Some(roster), Wish::Exit { failed: true }),
-        b"\x02\x01\x07\x01\x02\x01w\x03\x03h:2\x02\0\0\x01\x03\x01",
+        ToRunner::Direct(Direction { roster: Some(roster), next: None, wish, scale: scale.clone() }.into()),
+        b"\x02\x01\x07\x01\x02\x01w\x03\x03h:2\x02\0\0\x01\x01s\x02\x01\x01c\x02\0\x09\x01\0\x03\x01\x01\x01s\x02",
     );
     pinned((ToRunner::Report, Wish::Run, Wish::Pause, Wish::Stop), b"\x03\0\x01\x02");
 
-    let chains = vec![Chain { components: vec!["x".into()], parallelism: 2 }];
-    pinned(FromRunner::Ready(9, Shape { chains, fingerprint: 4 }), b"\0\x09\x01\x01\x01x\x02\x04");
+    pinned(FromRunner::Ready(9), b"\0\x09");
+    let (components, labels) = (vec!["x".into()], ["l".into()].into());
+    let chains =
+        vec![Chain { components, parallelism: 2, labels, is_spout: true, is_shuffled: false }];
+    pinned(
+        FromRunner::Shaped(scale, Ok(Shape { chains, fingerprint: 4 })),
+        b"\x02\x01\x01s\x02\0\x01\x01\x01x\x02\x01\x01l\x01\0\x04",
+    );
+    let [time, link_cpu, cpu, held, idle] = [1, 2, 3, 4, 5].map(std::time::Duration::from_secs);
+    let (heat, sent) = (vec![(1, 2)], vec![(3, 4)]);
+    let executors = vec![ExecutorUsage {
+        executor: 6,
+        cpu,
+        held,
+        idle,
+        disk: 7,
+        state: 8,
+        pinned: true,
+        heat,
+        sent,
+    }];
+    pinned(
+        FromRunner::Used(Usage { epoch: 7, attempt: 8, time, link_cpu, spouted: 9, executors }),
+        b"\x03\x07\x08\x01\0\x02\0\x09\x01\x06\x03\0\x04\0\x05\0\x07\x08\x01\x01\x01\x02\x01\x03\x04",
+    );
     let outcome = Some(Outcome::Failed("f".into()));
-    let progress = Progress { epoch: 7, running: true, outcome, trouble: Some("t".into()) };
+    let progress = Progress {
+        epoch: 7,
+        running: true,
+        outcome,
+        trouble: Some("t".into()),
+        failed_move: Some((8, "m".into())),
+    };
     let [emitted, state, counters, setbacks] = [1, 2, 3, 4].map(|n| [("x".into(), n)].into());
     pinned(
         FromRunner::Status(progress, Figures { emitted, state, counters, setbacks, checkpoints: 5 }),
-        b"\x01\x07\x01\x01\x02\x01f\x01\x01t\x01\x01x\x01\x01\x01x\x02\x01\x01x\x03\x01\x01x\x04\x05",
+        b"\x01\x07\x01\x01\x02\x01f\x01\x01t\x01\x08\x01m\x01\x01x\x01\x01\x01x\x02\x01\x01x\x03\x01\x01x\x04\x05",
     );
     pinned([Outcome::Finished, Outcome::Stopped], b"\0\x01");
 

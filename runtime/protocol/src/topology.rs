@@ -1,6 +1,6 @@
 //! What a topology is made of, and how it ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,30 @@ pub struct Chain {
     pub components: Vec<String>,
     /// How many executors they share.
     pub parallelism: u32,
+    /// The labels that a worker needs for them.
+    pub labels: BTreeSet<String>,
+    /// Whether the first is a spout.
+    pub is_spout: bool,
+    /// Whether all its input is shuffled, so that a slow executor gets less.
+    pub is_shuffled: bool,
+}
+
+/// The parallelism of some bolts, by name, in place of what the code says.
+pub type Scale = BTreeMap<String, u32>;
+
+/// For a bolt whose key groups are not divided evenly, the first of each of its executors.
+pub type Cuts = BTreeMap<String, Vec<u8>>;
+
+impl Shape {
+    /// Each executor's chain and its index there, in the order of their numbers.
+    pub fn executors(&self) -> impl Iterator<Item = (&Chain, u32)> {
+        self.chains.iter().flat_map(|chain| (0..chain.parallelism).map(move |index| (chain, index)))
+    }
+
+    /// What users call the executors, such as `lines+split#0`.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.executors().map(|(chain, index)| format!("{}#{index}", chain.components.join("+")))
+    }
 }
 
 /// How a topology has ended.

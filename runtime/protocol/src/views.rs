@@ -11,10 +11,12 @@ use crate::{Figures, FileHash, Name, Resources, Role, TopologyId};
 pub struct WorkerView {
     /// Its name.
     pub name: Name,
-    /// `up` when it can be used, and otherwise `down`.
+    /// `up` when it can be used, and otherwise `drained` or `down`.
     pub state: String,
     /// Its zone.
     pub zone: Option<Name>,
+    /// Its labels.
+    pub labels: Vec<Name>,
     /// Where others reach it.
     pub address: String,
     /// Its processor.
@@ -23,6 +25,8 @@ pub struct WorkerView {
     pub capacity: Resources,
     /// What is in use.
     pub load: Resources,
+    /// What its runners could have.
+    pub available: Resources,
     /// How many executors it has.
     pub executors: usize,
 }
@@ -103,6 +107,42 @@ pub struct TopologyView {
     pub runners: Vec<RunnerView>,
     /// What has happened to it lately, oldest first.
     pub events: Vec<EventView>,
+    /// Whether a move is asked for or under way.
+    pub moving: bool,
+    /// Why the last move did not happen, if it did not.
+    pub move_error: Option<String>,
+    /// Its latest moves, oldest first.
+    pub moves: Vec<MoveView>,
+    /// What the balancer makes of the cluster.
+    pub balance: BalanceView,
+}
+
+/// Executors that have moved together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MoveView {
+    /// When, in seconds since 1970.
+    pub time: u64,
+    /// Why.
+    pub reason: String,
+    /// What changed, such as `count#1 w0 -> w2`.
+    pub changes: Vec<String>,
+    /// By what factor the load that the cluster can take was to grow, if the balancer planned it.
+    pub predicted_gain: Option<f64>,
+    /// The same, as it was measured a few seconds later.
+    pub observed_gain: Option<f64>,
+}
+
+/// The balancer's latest findings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BalanceView {
+    /// Its method.
+    pub method: String,
+    /// The weights of CPU, memory, disk and network in its last plan.
+    pub weights: Option<[f64; 4]>,
+    /// The highest ratio of demand to what is available, and what that is of.
+    pub peak: Option<(f64, String)>,
+    /// What no move can mend.
+    pub findings: Vec<String>,
 }
 
 /// One runner of a topology.

@@ -3,9 +3,11 @@
 //! Each side says all of how things stand, and not what has changed, so neither needs to know what
 //! the other has missed.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Code, Figures, Name, Progress, Roster, RunnerId, Shape, TopologyId, Wish};
+use crate::{Code, Direction, Figures, Name, Progress, RunnerId, Scale, Shape, TopologyId, Usage};
 
 /// Who a worker is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +16,8 @@ pub struct Registration {
     pub name: Name,
     /// Where its machine is.
     pub zone: Option<Name>,
+    /// What components may require of it.
+    pub labels: BTreeSet<Name>,
     /// The host and port at which others reach it.
     pub address: String,
     /// Its processor, as Rust names it.
@@ -40,6 +44,8 @@ pub struct Resources {
 pub struct Heartbeat {
     /// What is in use, by anyone.
     pub load: Resources,
+    /// What its runners could have, given what other processes take. The network is not known.
+    pub available: Resources,
     /// One for each assignment.
     pub runners: Vec<RunnerReport>,
 }
@@ -59,6 +65,17 @@ pub struct RunnerReport {
     pub memory: u64,
     /// What it has counted.
     pub figures: Figures,
+    /// What its executors use.
+    pub usage: Usage,
+}
+
+impl RunnerReport {
+    /// That of a runner which has yet to start.
+    pub fn new(topology: TopologyId, seat: u64) -> Self {
+        let (state, (pid, memory, figures, usage)) =
+            (RunnerState::Starting(None), Default::default());
+        Self { topology, seat, state, pid, memory, figures, usage }
+    }
 }
 
 /// Where a runner is in its life.
@@ -72,8 +89,8 @@ pub enum RunnerState {
         runner: RunnerId,
         /// A host and a port.
         address: String,
-        /// The graph that it has built.
-        shape: Shape,
+        /// Its shape at the scale that it was last asked about, or why it has none.
+        shape: Option<(Scale, Result<Shape, String>)>,
         /// How far it has got.
         progress: Progress,
     },
@@ -107,8 +124,6 @@ pub struct Assignment {
     pub parallelism: u32,
     /// Whether this code has started before, so that a failure to start may pass.
     pub has_run: bool,
-    /// The runners that it works with, once all are ready.
-    pub roster: Option<Roster>,
     /// What it should do.
-    pub wish: Wish,
+    pub direction: Direction,
 }

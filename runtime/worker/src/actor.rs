@@ -1,5 +1,6 @@
 //! The worker actor. It has a keeper for each assignment, and watches what their runners take.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,8 @@ use crate::{Site, logs};
 const WATCH: Duration = Duration::from_millis(50);
 /// The part of the worker's memory that its runners may take together.
 const USABLE: f64 = 0.9;
+/// About how long a runner's usual size is averaged over.
+const USUAL: Duration = Duration::from_secs(10);
 
 /// New orders from the master.
 pub struct Obey(pub Orders);
@@ -38,6 +41,8 @@ struct Post {
     assignment: watch::Sender<Assignment>,
     /// Takes the limit that the runner has outgrown.
     excess: mpsc::Sender<String>,
+    /// The runner's usual size, which is nothing when it is new.
+    usual: Cell<f64>,
     /// Aborting it kills the runner.
     keeper: JoinHandle<()>,
 }
@@ -73,21 +78,23 @@ impl Worker {
         }
         let only_memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, only_memory);
-        let (mut total, mut largest) = (0, None);
+        let (mut total, mut culprit) = (0, None);
         for (seat, post, pid) in runners {
             let memory = system.process(pid).map_or(0, sysinfo::Process::memory);
             board.edit(seat, |report| report.memory = memory);
+            let growth = memory as f64 - post.usual.get();
+            post.usual.update(|usual| usual + growth * WATCH.div_duration_f64(USUAL));
             match post.assignment.borrow().code.memory {
                 Some(limit) if memory > limit => {
                     let _ =
                         post.excess.try_send(format!("its memory limit of {}", ByteSize(limit)));
                 }
-                _ => (total, largest) = (total + memory, largest.max(Some((memory, seat)))),
+                _ => (total, culprit) = (total + memory, culprit.max(Some((growth as i64, seat)))),
             }
         }
-        // Before the kernel has to choose, since that might kill anything.
+        // Before the kernel has to choose, since that might kill anything. The one that has grown is to blame.
         let capacity = self.site.capacity.memory;
-        if let Some((_, seat)) = largest.filter(|_| total as f64 > capacity as f64 * USABLE) {
+        if let Some((_, seat)) = culprit.filter(|_| total as f64 > capacity as f64 * USABLE) {
             let _ = self.posts[&seat]
                 .excess
                 .try_send(format!("what is left of the worker's {} of memory", ByteSize(capacity)));
@@ -126,7 +133,7 @@ impl Handler<Obey> for Worker {
             let ((assignment, orders), (excess, excesses)) =
                 (watch::channel(assignment), mpsc::channel(1));
             let keeper = actix::spawn(Keeper::keep(self.site.clone(), orders, excesses));
-            self.posts.insert(seat, Post { assignment, excess, keeper });
+            self.posts.insert(seat, Post { assignment, excess, usual: Cell::new(0.0), keeper });
         }
     }
 }

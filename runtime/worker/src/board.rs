@@ -1,6 +1,6 @@
 //! What the worker will say in its next heartbeat. Each part of the worker writes its own lines.
 
-use koel_protocol::{Assignment, Heartbeat, Resources, RunnerReport, RunnerState, TopologyId};
+use koel_protocol::{Assignment, Heartbeat, Resources, RunnerReport, TopologyId};
 use tokio::sync::watch;
 
 /// A topology and a seat in it.
@@ -19,11 +19,16 @@ impl Board {
         self.0.subscribe()
     }
 
-    pub fn set_load(&self, load: Resources) {
+    pub fn set_load(&self, load: Resources, available: Resources) {
         self.0.send_if_modified(|heartbeat| {
-            heartbeat.load = load;
+            (heartbeat.load, heartbeat.available) = (load, available);
             false
         });
+    }
+
+    /// The runners' processes.
+    pub fn pids(&self) -> Vec<u32> {
+        self.0.borrow().runners.iter().filter_map(|report| report.pid).collect()
     }
 
     /// Gives each of `seats` a line, and no other.
@@ -33,15 +38,7 @@ impl Board {
             runners.extend(seats.map(|(topology, seat)| {
                 let kept =
                     earlier.extract_if(.., |it| (it.topology, it.seat) == (topology, seat)).next();
-                let (state, figures) = (RunnerState::Starting(None), Default::default());
-                kept.unwrap_or(RunnerReport {
-                    topology,
-                    seat,
-                    state,
-                    pid: None,
-                    memory: 0,
-                    figures,
-                })
+                kept.unwrap_or_else(|| RunnerReport::new(topology, seat))
             }));
         });
     }

@@ -57,7 +57,10 @@ impl Identity {
                 Err(error) if joining => {
                     bail!("the join token was refused at {}: {error}", settings.master.join(" or "))
                 }
-                Err(error) => bail!("this worker's certificate was refused: {error}"),
+                Err(error) => bail!(
+                    "this worker's certificate was refused: {error}; to join anew with the token, delete {}",
+                    settings.data.join(CREDENTIALS).display()
+                ),
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         };

@@ -45,6 +45,8 @@ pub struct Settings {
     pub name: Option<Name>,
     /// Its zone.
     pub zone: Option<Name>,
+    /// What components may require of it.
+    pub labels: Vec<Name>,
     /// Where it takes calls, if not on the address that reaches the master. Runners share the IP address.
     pub listen: Option<SocketAddr>,
     /// The host, and perhaps the port, that others are to call.
@@ -57,8 +59,8 @@ pub struct Settings {
     pub memory: Option<u64>,
     /// The bytes that its disk can move in a second. No system reports this.
     pub disk_bandwidth: u64,
-    /// The same for its network.
-    pub network_bandwidth: u64,
+    /// The same for its network, if not the speed of its fastest interface.
+    pub network_bandwidth: Option<u64>,
     /// The most bytes of log that it keeps for each topology.
     pub log_limit: u64,
 }
@@ -156,6 +158,8 @@ async fn open(settings: Settings) -> Result<(Identity, Endpoint, Arc<Site>, Regi
     meter.start(Arc::downgrade(&site))?;
     let (name, zone, architecture) =
         (identity.name.clone(), site.settings.zone.clone(), std::env::consts::ARCH.into());
-    let registration = Registration { name, zone, address, architecture, capacity: site.capacity };
+    let labels = site.settings.labels.iter().cloned().collect();
+    let registration =
+        Registration { name, zone, labels, address, architecture, capacity: site.capacity };
     Ok((identity, endpoint, site, registration))
 }

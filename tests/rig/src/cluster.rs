@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use koel_link::Profile;
 use koel_protocol::{State, TopologyView, WorkerView};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use crate::{Daemon, Host, output_of, wait_for, wait_until};
+use crate::{DEADLINE, Daemon, Host, output_of, wait_for, wait_until};
 
 /// A cluster in a folder of its own. Worker `n` is named `wN`, and has the folder `wN`.
 pub struct Cluster {
@@ -98,11 +100,15 @@ impl Cluster {
     /// Waits for a status that is `wanted`. The topology must not end before that.
     #[track_caller]
     pub fn until(&self, topology: &str, wanted: impl Fn(&TopologyView) -> bool) -> TopologyView {
-        wait_for(|| {
+        let start = Instant::now();
+        loop {
             let view = self.status(topology);
-            assert!(wanted(&view) || !view.state.has_ended(), "it has ended: {view:#?}");
-            Some(view).filter(&wanted)
-        })
+            if wanted(&view) {
+                return view;
+            }
+            assert!(!view.state.has_ended() && start.elapsed() < DEADLINE, "it is still {view:#?}");
+            thread::sleep((start.elapsed() / 20).min(Duration::from_millis(100)));
+        }
     }
 
     /// Waits until the topology is running, in an epoch after `epoch`, and has taken a checkpoint

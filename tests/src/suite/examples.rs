@@ -25,7 +25,7 @@ pub fn programs() -> PathBuf {
                 "--examples",
                 "--features=koel-tests/fixture",
             ])
-            .args(["--bin=koel", "--bin=koel-master", "--bin=koel-worker"])
+            .args(["--bin=koel", "--bin=koel-master", "--bin=koel-worker", "--bin=workloads"])
             .args((!cfg!(debug_assertions)).then_some("--release"));
         assert!(build.status().unwrap().success());
     });

@@ -2,6 +2,8 @@
 
 mod binary;
 mod logs;
+mod moves;
+mod plan;
 mod reports;
 mod submit;
 mod waiting;
@@ -67,6 +69,17 @@ enum Call {
     Remove { name: Name },
     /// Give a topology new code or arguments, with the same state
     Update(submit::Update),
+    /// Place a running topology's executors anew, rescale its bolts, or move executors
+    Rebalance(moves::Args),
+    /// Move all executors off a worker, and keep them off
+    Drain {
+        worker: Name,
+        /// Let it have executors again
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Place a scenario's executors, or show how the balancer would place the cluster's
+    Plan(plan::Args),
     /// Print the logs of a topology's runners
     Logs(logs::Args),
     /// Write a profile with a certificate of its own, for a person or a program
@@ -99,6 +112,7 @@ pub fn main() -> Result<()> {
     let outcome = runtime.block_on(async {
         let call = match command {
             Command::Dev(args) => return dev::run(args).await,
+            Command::Call(Call::Plan(args)) if args.file.is_some() => return args.of_file(json),
             Command::Call(call) => call,
         };
         let path = profile.context("no cluster is given: use `--profile FILE` or KOEL_PROFILE, with the master's admin.toml or what `koel dev` prints")?;
@@ -168,6 +182,11 @@ impl Session {
         match call {
             Call::Submit(args) => self.submit(args).await?,
             Call::Update(args) => self.update(args).await?,
+            Call::Rebalance(args) => self.rebalance(args).await?,
+            Call::Drain { worker, undo } => self.drain(worker, undo).await?,
+            Call::Plan(args) => {
+                args.of_text(&self.call::<String>(&Request::Scenario).await?, self.json)?
+            }
             Call::Logs(args) => self.logs(args).await?,
             Call::List => {
                 self.report(Request::Topologies, |it: &Vec<_>| reports::topologies(it)).await?
@@ -204,6 +223,10 @@ impl Session {
             }
             Call::Grant { name, role, output } => {
                 ensure!(!output.exists(), "{} is already there", output.display());
+                // First, so that no certificate is made that nobody has.
+                let folder = std::path::absolute(&output)?.with_file_name("");
+                tempfile::tempfile_in(folder)
+                    .with_context(|| format!("cannot write {}", output.display()))?;
                 let role = match role {
                     ClientRole::Admin => Role::Admin,
                     ClientRole::ReadOnly => Role::ReadOnly,

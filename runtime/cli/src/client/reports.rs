@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use bytesize::ByteSize;
 use koel_protocol::{CertificateView, TopologyView, WorkerView};
 
-use crate::text::{print, print_table};
+use crate::text::{percent, print, print_table, weights};
 
 fn size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
@@ -33,7 +33,7 @@ pub fn topologies(views: &[TopologyView]) -> Result<()> {
             view.binary.clone(),
             view.executors.to_string(),
             view.workers.len().to_string(),
-            format!("{reason:.80}"),
+            format!("{reason:.80}{}", if reason.chars().count() > 80 { "..." } else { "" }),
         ]
     });
     print_table(["NAME", "STATE", "BINARY", "EXECUTORS", "WORKERS", ""], rows)
@@ -41,11 +41,12 @@ pub fn topologies(views: &[TopologyView]) -> Result<()> {
 
 pub fn workers(views: &[WorkerView]) -> Result<()> {
     let rows = views.iter().map(
-        |WorkerView { name, state, zone, address, capacity, load, executors, .. }| {
+        |WorkerView { name, state, zone, labels, address, capacity, load, executors, .. }| {
             [
                 name.to_string(),
                 state.clone(),
                 joined(zone),
+                joined(labels),
                 address.clone(),
                 executors.to_string(),
                 format!("{:.2} of {}", load.cpu, capacity.cpu),
@@ -56,7 +57,18 @@ pub fn workers(views: &[WorkerView]) -> Result<()> {
         },
     );
     print_table(
-        ["NAME", "STATE", "ZONE", "ADDRESS", "EXECUTORS", "CPU", "MEMORY", "DISK", "NETWORK"],
+        [
+            "NAME",
+            "STATE",
+            "ZONE",
+            "LABELS",
+            "ADDRESS",
+            "EXECUTORS",
+            "CPU",
+            "MEMORY",
+            "DISK",
+            "NETWORK",
+        ],
         rows,
     )
 }
@@ -73,7 +85,7 @@ pub fn certificates(views: &[CertificateView]) -> Result<()> {
 }
 
 pub fn status(view: &TopologyView) -> Result<()> {
-    let TopologyView { name, state, figures, .. } = view;
+    let TopologyView { name, state, figures, balance, .. } = view;
     print(format_args!(
         "{name}: {state}{}",
         view.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default()
@@ -86,13 +98,21 @@ pub fn status(view: &TopologyView) -> Result<()> {
         ("memory limit", joined(view.memory_limit.map(size))),
         ("epoch", view.epoch.to_string()),
         ("checkpoints", figures.checkpoints.to_string()),
+        ("balancer", format!("{}{}", balance.method, if view.moving { " (moving)" } else { "" })),
+        ("weights", joined(balance.weights.map(weights))),
+        (
+            "peak demand",
+            joined(balance.peak.as_ref().map(|(ratio, of)| format!("{} of {of}", percent(*ratio)))),
+        ),
+        ("last move", joined(view.move_error.as_ref().map(|why| format!("given up: {why}")))),
     ];
+    let facts = facts.into_iter().chain(balance.findings.iter().map(|it| ("note", it.clone())));
     let counts = figures
         .setbacks
         .iter()
         .chain(&figures.counters)
         .map(|(name, count)| (name.as_str(), count.to_string()));
-    let facts = facts.into_iter().chain(counts).filter(|(_, value)| !value.is_empty());
+    let facts = facts.chain(counts).filter(|(_, value)| !value.is_empty());
     print_table(["", ""], facts.map(|(name, value)| [name.into(), value]))?;
     let components = figures.emitted.iter().map(|(name, emitted)| {
         [name.clone(), emitted.to_string(), joined(figures.state.get(name).copied().map(size))]
@@ -104,6 +124,18 @@ pub fn status(view: &TopologyView) -> Result<()> {
         [worker, joined(runner.pid), size(runner.memory), joined(&runner.executors)]
     });
     section(["WORKER", "PID", "MEMORY", "EXECUTORS"], runners)?;
+    let gain =
+        |gain: Option<f64>| joined(gain.map(|factor| format!("{:+.0}%", (factor - 1.0) * 100.0)));
+    let moves = view.moves.iter().map(|it| {
+        [
+            time(it.time),
+            gain(it.predicted_gain),
+            gain(it.observed_gain),
+            it.reason.clone(),
+            it.changes.join(", "),
+        ]
+    });
+    section(["MOVED", "PREDICTED", "OBSERVED", "WHY", "WHAT"], moves)?;
     let events = view
         .events
         .iter()

@@ -143,9 +143,10 @@ impl Session {
             .setbacks
             .iter()
             .for_each(|(name, count)| text::say(format_args!("warning: {name}: {count}")));
-        if view.state == State::Stopped {
-            text::say(format_args!("stopped at a checkpoint; `koel activate {name}` resumes"));
-        }
+        ensure!(
+            view.state != State::Stopped,
+            "`{name}` was stopped before it finished; `koel activate {name}` resumes it"
+        );
         Ok(())
     }
 

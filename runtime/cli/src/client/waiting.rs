@@ -22,7 +22,7 @@ impl Reasons {
     pub fn give(&mut self, reason: impl ToString) {
         let reason = reason.to_string();
         if self.0.replace(reason.clone()).as_ref() != Some(&reason) {
-            text::say(format_args!("waiting: {reason}"));
+            text::say(format_args!("waiting: {}", reason.replacen("waiting for ", "for ", 1)));
         }
     }
 }

@@ -19,8 +19,8 @@ pub trait ExecutorState {
     /// Adds all that must survive to `snapshot`.
     fn save(&mut self, snapshot: &mut Snapshot) -> Result<()>;
 
-    /// Replaces the state with what was saved. It is called after `open` when a run resumes, and
-    /// after a failed tuple in a bolt that has dead letters.
+    /// Replaces the state with what was saved. It is called after `open` when a run resumes or the
+    /// executor has moved, and after a failed tuple in a bolt that has dead letters.
     fn restore(&mut self, saved: &Saved, context: &mut Context) -> Result<()>;
 
     /// The first phase of a commit, at each barrier. Says whether there is anything to commit.
@@ -94,7 +94,7 @@ pub trait Replayable {
     /// Where this executor is in each of its parts: just past what it has emitted.
     fn positions(&mut self) -> Result<Vec<Self::Position>>;
 
-    /// Called after `open` when the run resumes, to go on from the checkpoint's positions.
+    /// Called after `open` when the run resumes or the spout has moved, to go on from these positions.
     fn resume(&mut self, from: Resume<Self::Position>, context: &mut Context) -> Result<()>;
 
     /// Called when positions of this executor are durable: what lies before them is not needed again.
@@ -173,13 +173,21 @@ pub struct Saved {
     pub(crate) parallelism: usize,
     pub(crate) finished: bool,
     pub(crate) uncommitted: bool,
+    pub(crate) handed_over: bool,
 }
 
 impl Saved {
     /// One executor's own snapshot, if it took one.
     pub(crate) fn alone(items: Option<Bytes>) -> Self {
         let executors = items.into_iter().map(|items| vec![items]).collect();
-        Self { executors, index: 0, parallelism: 1, finished: false, uncommitted: false }
+        Self {
+            executors,
+            index: 0,
+            parallelism: 1,
+            finished: false,
+            uncommitted: false,
+            handed_over: false,
+        }
     }
 
     /// This executor's items: its own at the same parallelism, and otherwise dealt out in turn.
@@ -190,9 +198,15 @@ impl Saved {
         Ok(self.all()?.into_iter().skip(self.index).step_by(self.parallelism).collect())
     }
 
-    /// The items of all executors.
+    /// The items of all executors. A bolt that moves, and is not rescaled, gets only its own.
     pub fn all<T: Data>(&self) -> Result<Vec<T>> {
         items(self.executors.iter())
+    }
+
+    /// Whether it comes straight from executors that were running, and is in no checkpoint.
+    #[doc(hidden)]
+    pub fn is_handed_over(&self) -> bool {
+        self.handed_over
     }
 
     /// Whether the run ended before sinks were known to have committed this checkpoint.

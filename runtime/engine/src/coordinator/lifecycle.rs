@@ -4,6 +4,9 @@
 //! With a store, a spout is told to end only just ahead of a barrier, in all its executors at once.
 //! So in every checkpoint each component has either finished in all its executors or in none, and
 //! a resume can deal its state out again.
+//!
+//! Between two checkpoints an attempt may yield to a move. That begins with one barrier of its own,
+//! at which the executors switch and save nothing.
 
 use std::mem;
 
@@ -31,6 +34,8 @@ pub(crate) enum Event {
     StoreFailed(String),
     /// The attempt has lost touch with another runner.
     Severed,
+    /// Whether a move is waiting to take over.
+    Yield(bool),
     /// It is time for a checkpoint.
     Due,
     /// Whether the checkpoint is durable. If not, the writer has the reason.
@@ -41,6 +46,8 @@ pub(super) enum Effect {
     /// To every executor.
     Tell(Command),
     Store(Job),
+    /// All executors are at work.
+    Started,
     /// The checkpoint is complete, and the next is to be scheduled.
     Rest,
 }
@@ -58,6 +65,8 @@ pub(crate) struct Spout {
 /// What a run starts from.
 pub(crate) struct Outset {
     pub executors: usize,
+    /// In a move, how many of them arrive, and how many others leave.
+    pub moving: Option<(usize, usize)>,
     pub spouts: Vec<Spout>,
     /// Whether barriers save state, as opposed to there being just the last, for the sinks.
     pub storing: bool,
@@ -67,15 +76,24 @@ pub(crate) struct Outset {
     pub uncommitted: bool,
 }
 
+impl Outset {
+    fn everyone(&self) -> usize {
+        self.executors + self.moving.map_or(0, |(_, leaving)| leaving)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     /// Each number counts the executors that have yet to answer.
     Opening(usize),
+    Copying(usize),
+    Switching(usize),
     Running,
     Saving(usize),
     Storing,
     Committing(usize),
     Closing,
+    Yielded,
 }
 
 pub(super) struct Lifecycle {
@@ -89,6 +107,8 @@ pub(super) struct Lifecycle {
     /// What the spouts were last told.
     flowing: bool,
     asked: Option<Ending>,
+    yielding: bool,
+    has_stored: bool,
     pub severed: bool,
     pub ending: Ending,
     pub error: Option<RunError>,
@@ -99,13 +119,15 @@ pub(super) struct Lifecycle {
 impl Lifecycle {
     pub fn new(run: Outset) -> Self {
         Self {
-            phase: Phase::Opening(run.executors),
+            phase: Phase::Opening(run.everyone()),
             savings: Savings::default(),
             due: run.checkpoint_first,
             hurried: false,
             paused: false,
             flowing: false,
             asked: None,
+            yielding: false,
+            has_stored: false,
             severed: false,
             ending: Ending::Finished,
             error: None,
@@ -116,7 +138,11 @@ impl Lifecycle {
     }
 
     pub fn has_closed(&self) -> bool {
-        self.closed == self.run.executors
+        self.closed == self.run.everyone()
+    }
+
+    pub fn has_yielded(&self) -> bool {
+        self.phase == Phase::Yielded
     }
 
     /// How many executors the barrier has yet to pass.
@@ -147,6 +173,7 @@ impl Lifecycle {
                 self.fail(RunError::Severed, &mut effects);
             }
             (Event::Paused(paused), _) => self.paused = paused,
+            (Event::Yield(yielding), _) => self.yielding = yielding,
             (Event::Due, _) => self.due = true,
             (Event::Status(Status::WantsCheckpoint), _) => (self.due, self.hurried) = (true, true),
             (Event::Status(Status::Exhausted(id)), _) => {
@@ -155,6 +182,12 @@ impl Lifecycle {
             }
             (Event::Opened, Phase::Opening(1)) => self.start(&mut effects),
             (Event::Opened, Phase::Opening(left)) => self.phase = Phase::Opening(left - 1),
+            (Event::Status(Status::Copied), Phase::Copying(left)) => {
+                self.copy(left - 1, &mut effects)
+            }
+            (Event::Status(Status::Switched), Phase::Switching(left)) => {
+                self.switch(left - 1, &mut effects)
+            }
             (Event::Status(Status::Saved { savings, ending }), Phase::Saving(left)) => {
                 self.savings.parts.extend(savings.parts);
                 self.savings.uncommitted |= savings.uncommitted;
@@ -179,7 +212,6 @@ impl Lifecycle {
     }
 
     fn start(&mut self, effects: &mut Vec<Effect>) {
-        (self.phase, self.started) = (Phase::Running, true);
         if self.run.uncommitted {
             effects.push(Effect::Store(Job::NoteCommit));
         }
@@ -188,6 +220,27 @@ impl Lifecycle {
             effects.extend(end.map(Effect::Tell));
         }
         effects.push(Effect::Tell(Command::Start));
+        let Some((arriving, _)) = self.run.moving else { return self.switch(0, effects) };
+        self.flowing = !self.paused;
+        effects.push(Effect::Tell(Command::Flow(self.flowing)));
+        self.copy(arriving, effects);
+    }
+
+    /// So many executors that arrive have yet to get their copies.
+    fn copy(&mut self, left: usize, effects: &mut Vec<Effect>) {
+        self.phase = Phase::Copying(left);
+        if left == 0 {
+            effects.push(Effect::Tell(Command::Switch));
+            self.phase = Phase::Switching(self.run.everyone());
+        }
+    }
+
+    fn switch(&mut self, left: usize, effects: &mut Vec<Effect>) {
+        self.phase = Phase::Switching(left);
+        if left == 0 {
+            (self.phase, self.started) = (Phase::Running, true);
+            effects.push(Effect::Started);
+        }
     }
 
     /// Spouts go on while the store is slow or out of reach, until a sink has all that it can hold.
@@ -201,7 +254,12 @@ impl Lifecycle {
     }
 
     fn consider_barrier(&mut self, effects: &mut Vec<Effect>) {
-        let mut due = mem::take(&mut self.due);
+        // The checkpoint must know all components, and commits must not wait for move after move.
+        if self.yielding && self.has_stored && self.asked.is_none() {
+            self.phase = Phase::Yielded;
+            return;
+        }
+        let mut due = mem::take(&mut self.due) || self.yielding;
         self.hurried = false;
         for spout in self.run.spouts.iter_mut().filter(|spout| spout.ending.is_none()) {
             // Asking comes first, because Ctrl-C also ends what feeds a pipe.
@@ -246,6 +304,7 @@ impl Lifecycle {
                 effects.push(Effect::Store(Job::NoteCommit));
             }
             effects.push(Effect::Rest);
+            self.has_stored = true;
         }
         if self.is_last() {
             self.phase = Phase::Closing;
@@ -264,100 +323,4 @@ impl Lifecycle {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Two spouts of one executor each.
-    fn lifecycle(storing: bool) -> Lifecycle {
-        let spout = |id: usize| Spout { id, name: format!("s{id}"), live: 1, ending: None };
-        let spouts = vec![spout(0), spout(1)];
-        let outset =
-            Outset { executors: 2, spouts, storing, checkpoint_first: storing, uncommitted: false };
-        Lifecycle::new(outset)
-    }
-
-    fn after<const N: usize>(lifecycle: &mut Lifecycle, events: [Event; N]) -> String {
-        let effects = events.into_iter().flat_map(|event| lifecycle.handle(event));
-        let shown = effects.map(|effect| match effect {
-            Effect::Tell(Command::End { spout, ending }) => format!("{ending:?}({spout})"),
-            Effect::Tell(Command::Flow(flowing)) => if flowing { "Flow" } else { "Hold" }.into(),
-            Effect::Tell(command) => format!("{command:?}"),
-            Effect::Store(Job::Write { finished, .. }) => format!("Write{finished:?}"),
-            Effect::Store(Job::NoteCommit) => "NoteCommit".into(),
-            Effect::Rest => "Rest".into(),
-        });
-        shown.collect::<Vec<_>>().join(" ")
-    }
-
-    fn saved(uncommitted: bool, ending: Option<Ending>) -> Event {
-        Event::Status(Status::Saved { savings: Savings { parts: Vec::new(), uncommitted }, ending })
-    }
-
-    fn exhausted(spout: usize) -> Event {
-        Event::Status(Status::Exhausted(spout))
-    }
-
-    #[test]
-    fn spouts_end_only_ahead_of_a_barrier_and_sinks_commit_only_what_is_stored() {
-        let run = &mut lifecycle(true);
-        assert_eq!(after(run, [Event::Opened, Event::Opened]), "Start Barrier");
-        assert_eq!(after(run, [saved(false, None), saved(false, None)]), "Write{}");
-        assert_eq!(after(run, [Event::Stored(true), Event::Committed]), "Commit");
-        assert_eq!(after(run, [Event::Committed, Event::Due]), "Rest Flow Barrier");
-        assert_eq!(after(run, [saved(true, None), exhausted(0), saved(false, None)]), "Write{}");
-        assert_eq!(
-            after(run, [Event::Stored(true), Event::Committed, Event::Committed]),
-            "Commit NoteCommit Rest Finished(0) Barrier"
-        );
-        let stop = Event::Asked(Ending::Stopped);
-        assert_eq!(after(run, [stop, saved(false, None), saved(false, None)]), "Write{\"s0\"}");
-        assert_eq!(
-            after(run, [exhausted(1), Event::Stored(true), Event::Committed, Event::Committed]),
-            "Commit Rest Stopped(1) Barrier"
-        );
-        let last = [Ending::Stopped, Ending::Finished].map(|ending| saved(false, Some(ending)));
-        assert_eq!(after(run, last), "Write{\"s0\"}");
-        assert_eq!(
-            after(run, [Event::Stored(true), Event::Committed, Event::Committed]),
-            "Commit Rest Close(Stopped)"
-        );
-    }
-
-    #[test]
-    fn with_no_store_the_only_barrier_is_the_last() {
-        let run = &mut lifecycle(false);
-        assert_eq!(after(run, [Event::Opened, Event::Opened]), "Start Flow");
-        assert_eq!(after(run, [exhausted(1), Event::Due]), "Finished(1)");
-        assert_eq!(after(run, [exhausted(0), saved(true, None)]), "Finished(0) Barrier");
-        assert_eq!(
-            after(run, [saved(false, None), Event::Committed, Event::Committed]),
-            "Commit Close(Finished)"
-        );
-    }
-
-    #[test]
-    fn spouts_wait_only_when_paused_or_when_a_sink_is_full_and_the_store_is_behind() {
-        let run = &mut lifecycle(true);
-        let stored = || [Event::Stored(true), Event::Committed, Event::Committed];
-        after(run, [Event::Opened, Event::Opened, saved(false, None), saved(false, None)]);
-        assert_eq!(after(run, stored()), "Commit Rest Flow");
-        let full = || Event::Status(Status::WantsCheckpoint);
-        assert_eq!(after(run, [full(), saved(false, None), saved(false, None)]), "Barrier Write{}");
-        assert_eq!(after(run, [Event::Due, full()]), "Hold");
-        assert_eq!(after(run, stored()), "Commit Rest Flow Barrier");
-        assert_eq!(after(run, [true, true, false].map(Event::Paused)), "Hold Flow");
-    }
-
-    #[test]
-    fn a_failure_before_the_store_answers_commits_nothing() {
-        let run = &mut lifecycle(true);
-        after(run, [Event::Opened, Event::Opened, saved(true, None), saved(true, None)]);
-        assert_eq!(after(run, [Event::Lost, Event::Stored(true), Event::Due]), "Close(Failed)");
-    }
-
-    #[test]
-    fn a_failure_while_opening_starts_nothing() {
-        let events = [Event::Opened, Event::Lost, Event::Opened];
-        assert_eq!(after(&mut lifecycle(true), events), "Close(Failed)");
-    }
-}
+mod tests;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
 use bytes::Bytes;
 use crossbeam_channel::Sender;
-pub(crate) use foreman::{Foreman, Join};
+pub(crate) use foreman::{Foreman, Join, Release};
 pub(crate) use lifecycle::{Event, Outset, Spout};
 use tokio::sync::oneshot;
 
@@ -43,6 +43,8 @@ pub(crate) struct Conclusion {
     pub closed: bool,
     /// Whether it lost touch with another runner, and so could not count who closed.
     pub severed: bool,
+    /// Whether its executors are running on, for a move to take over.
+    pub yielded: bool,
 }
 
 /// The coordinator's side of checkpoints.
@@ -86,11 +88,6 @@ impl Coordinator {
                         .for_each(|to| Subject::Command(command).send(team, to, Bytes::new()));
                 }
                 match (command, schedule) {
-                    (Command::Start, Some(schedule)) => {
-                        let team = self.team.as_ref().inspect(|team| team.note_start());
-                        let latest = team.map_or(Duration::MAX, |_| FIRST_IN_CLUSTER);
-                        self.set_due(schedule.interval.min(latest), context);
-                    }
                     (Command::Barrier, Some(_)) => self.watch_barrier(context),
                     (Command::Close(Ending::Failed), schedule) => {
                         let error = &self.lifecycle.error;
@@ -101,6 +98,12 @@ impl Coordinator {
                     _ => {}
                 }
             }
+            (Effect::Started, Some(schedule)) => {
+                let team = self.team.as_ref().inspect(|team| team.note_start());
+                let latest = team.map_or(Duration::MAX, |_| FIRST_IN_CLUSTER);
+                self.set_due(schedule.interval.min(latest), context);
+            }
+            (Effect::Started, None) => {}
             // If the writer has gone, it has said so.
             (Effect::Store(job), Some(schedule)) => _ = schedule.jobs.send(job),
             (Effect::Rest, Some(Schedule { interval, completed, .. })) => {
@@ -143,12 +146,12 @@ impl Coordinator {
 
     fn conclude(&mut self, context: &mut Context<Self>) {
         let Some(conclusion) = self.conclusion.take() else { return };
-        let closed = self.lifecycle.has_closed();
+        let (closed, yielded) = (self.lifecycle.has_closed(), self.lifecycle.has_yielded());
         let Lifecycle { error, ending, started, severed, .. } = &mut self.lifecycle;
         let (outcome, started, severed) =
             (error.take().map_or(Ok(*ending), Err), *started, *severed);
         self.schedule = None;
-        let _ = conclusion.send(Conclusion { outcome, started, closed, severed });
+        let _ = conclusion.send(Conclusion { outcome, started, closed, severed, yielded });
         context.stop();
     }
 }
@@ -168,7 +171,7 @@ impl Handler<Event> for Coordinator {
             self.give_up_after(false, context);
         }
         self.lifecycle.handle(event).into_iter().for_each(|effect| self.carry_out(effect, context));
-        if self.lifecycle.has_closed() || self.lifecycle.severed {
+        if self.lifecycle.has_closed() || self.lifecycle.severed || self.lifecycle.has_yielded() {
             self.conclude(context);
         }
     }

@@ -19,6 +19,8 @@ pub(crate) enum Spread {
     Forward,
     /// Any sender may reach any receiver.
     Any,
+    /// The same, and a slow receiver gets less.
+    Shuffled,
     /// Everything goes to the first receiver.
     First,
 }
@@ -54,12 +56,12 @@ impl<T: Tuple + ?Sized> Grouping<T> {
 
     /// Each batch goes to the executor with the least work queued, in turn among equals.
     pub fn shuffle() -> Self {
-        Self::routed(Spread::Any, |fan, _| Whole::new(fan, false))
+        Self::routed(Spread::Shuffled, |fan, _| Whole::new(fan, false))
     }
 
     /// Like a shuffle, but the nearest executors come first while they have credit.
     pub fn local_or_shuffle() -> Self {
-        Self::routed(Spread::Any, |fan, _| Whole::new(fan, true))
+        Self::routed(Spread::Shuffled, |fan, _| Whole::new(fan, true))
     }
 
     /// Each tuple goes to the executor that owns its key's key group.

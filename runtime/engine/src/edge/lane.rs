@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::mem;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Result, anyhow};
 
@@ -34,8 +35,9 @@ pub(super) struct Lane<T: Tuple + ?Sized> {
     /// How many of the open batch's tuples have been charged, and how much.
     charged: usize,
     charge: usize,
-    /// Whether a batch has been seen to survive encoding.
-    proven: bool,
+    /// How many batches have left for this runner, and the encoded size of a tuple in a recent one.
+    batches: u64,
+    tuple_bytes: f64,
     pub link: Link,
 }
 
@@ -108,17 +110,32 @@ impl<T: Tuple + ?Sized> Lane<T> {
         if self.link.distance == Distance::Remote {
             let bytes = self.open.encode()?;
             self.open.clear();
+            self.count(bytes.len());
             return Ok(Payload::Encoded(bytes.into()));
         }
-        if !mem::replace(&mut self.proven, true) {
+        self.batches += 1;
+        let tuples = self.open.tuples.len() as f64;
+        if self.batches == 1 {
             self.open.prove()?;
         }
+        let is_sample = self.batches.is_power_of_two() || self.batches.is_multiple_of(256);
+        if is_sample && self.link.traffic.is_some() {
+            self.tuple_bytes = self.open.encode().map_or(0.0, |bytes| bytes.len() as f64) / tuples;
+        }
+        self.count((tuples * self.tuple_bytes) as usize);
         let spare =
             self.link.spares.pop().and_then(|spare| (spare as Box<dyn Any>).downcast().ok());
         let mut parcel: Box<Parcel<T>> = spare.unwrap_or_default();
         parcel.clear();
         mem::swap(&mut *parcel, &mut self.open);
         Ok(Payload::Parcel(parcel))
+    }
+
+    fn count(&self, bytes: usize) {
+        self.link
+            .traffic
+            .as_ref()
+            .inspect(|sum| _ = sum.fetch_add(bytes as u64, Ordering::Relaxed));
     }
 
     fn send_queued(&mut self, sender: &Site) {
@@ -136,8 +153,14 @@ pub(crate) struct Fan<T: Tuple + ?Sized> {
 
 impl<T: Tuple + ?Sized> Fan<T> {
     pub fn new(links: Vec<Link>, sender: Site) -> Self {
-        let lane =
-            |link| Lane { open: Parcel::default(), charged: 0, charge: 0, proven: false, link };
+        let lane = |link| Lane {
+            open: Parcel::default(),
+            charged: 0,
+            charge: 0,
+            batches: 0,
+            tuple_bytes: 0.0,
+            link,
+        };
         Self { lanes: links.into_iter().map(lane).collect(), sender }
     }
 

@@ -1,8 +1,9 @@
 //! The sending end of the connection between two executors.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam_channel::{Receiver, bounded};
 
@@ -27,6 +28,10 @@ pub(crate) struct Link {
     waiting: Arc<AtomicBool>,
     pub(super) distance: Distance,
     pub(super) window: Window,
+    /// The key groups that the receiver owns.
+    pub groups: Range<usize>,
+    /// In a cluster, counts the bytes that it carries, as they would be encoded.
+    pub traffic: Option<Arc<AtomicU64>>,
     price: usize,
     pub(super) in_flight: usize,
     /// What waits for credit.
@@ -46,11 +51,21 @@ impl Link {
         let (refund, refunds) = bounded(window.max_in_flight());
         let till = Till { refunds: refund, waiting: waiting.clone(), bell };
         let (price, queue, spares) = (window.top_price(), VecDeque::new(), Vec::new());
-        let in_flight = 0;
-        (
-            Self { receiver, refunds, waiting, distance, window, price, in_flight, queue, spares },
-            till,
-        )
+        let (in_flight, groups, traffic) = Default::default();
+        let link = Self {
+            receiver,
+            refunds,
+            waiting,
+            distance,
+            window,
+            groups,
+            traffic,
+            price,
+            in_flight,
+            queue,
+            spares,
+        };
+        (link, till)
     }
 
     /// The least that a tuple is charged. It falls as an overdraft grows, so that one call which

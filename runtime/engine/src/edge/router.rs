@@ -4,7 +4,7 @@ use super::lane::{Fan, Signal};
 use crate::batch::Batch;
 use crate::executor::Pause;
 use crate::fault::{blame, caught};
-use crate::key::{KeyFn, hash_all, key_group, owner};
+use crate::key::{KEY_GROUPS, KeyFn, hash_all, key_group, owner};
 use crate::outlet::Callee;
 use crate::raw::{Deal, MAX_DEALT};
 use crate::tracking::Tag;
@@ -124,6 +124,8 @@ pub(super) struct ByKey<T: Tuple + ?Sized, X> {
     seed: u64,
     /// For a partial-key grouping, how many tuples each lane has had.
     sent: Option<Vec<u64>>,
+    /// The lane of each key group, unless they are divided evenly.
+    owners: Option<Box<[u8; KEY_GROUPS]>>,
     scratch: Vec<u8>,
     hashes: Vec<u32>,
     deal: Deal,
@@ -135,7 +137,13 @@ impl<T: Tuple + ?Sized, X> ByKey<T, X> {
     pub fn new(fan: Fan<T>, key: X, seed: u64, partial: bool) -> Self {
         let price = fan.lanes[0].link.price();
         let (sent, deal) = (partial.then(|| vec![0; fan.width()]), Deal::new(fan.width()));
-        Self { fan, key, seed, sent, scratch: Vec::new(), hashes: Vec::new(), deal, price }
+        let mut owners = Box::new([0; KEY_GROUPS]);
+        (0..=u8::MAX)
+            .zip(&fan.lanes)
+            .for_each(|(at, lane)| owners[lane.link.groups.clone()].fill(at));
+        let is_even = (0..KEY_GROUPS).all(|group| owners[group] == owner(group, fan.width()));
+        let owners = (!is_even).then_some(owners);
+        Self { fan, key, seed, sent, owners, scratch: Vec::new(), hashes: Vec::new(), deal, price }
     }
 }
 
@@ -157,7 +165,10 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
             deal.set(hashes, |hash| less_used(hash, sent) as u8);
             hashes.clear();
         } else {
-            deal.set(hashes, |hash| owner(key_group(hash), width));
+            match &self.owners {
+                None => deal.set(hashes, |hash| owner(key_group(hash), width)),
+                Some(owners) => deal.set(hashes, |hash| owners[key_group(hash)]),
+            }
             deal.apply(hashes, fan.lanes.iter_mut().map(|lane| &mut lane.open.hashes));
         }
         tuples.deal(deal, fan.lanes.iter_mut().map(|lane| &mut lane.open.tuples));

@@ -5,53 +5,28 @@ use std::collections::HashMap;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{self, Poll, Wake};
+use std::sync::atomic::Ordering;
+use std::task::{self, Poll};
 use std::time::Instant;
 
 use actix::{Actor, ActorContext, ActorFuture, Addr, AsyncContext, Context, Handler, Message};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 use tokio::time::{Sleep, sleep_until};
 
-use super::{Blueprint, Executor, Pause, Status, Survivor, Turn};
+use super::{Bell, Blueprint, Executor, Fate, Pause, Status, Survivor, Turn};
+use crate::arrangement::ExecutorId;
 use crate::component::Ending;
 use crate::coordinator::{Event, Foreman, Join};
 use crate::fault::capturing_panics;
 
-/// Asks for a turn, from any thread. Many rings make one turn.
-#[derive(Default)]
-pub(crate) struct Bell {
-    rung: AtomicBool,
-    waker: AtomicWaker,
-}
-
-impl Bell {
-    pub fn ring(&self) {
-        if !self.rung.swap(true, Ordering::AcqRel) {
-            self.waker.wake();
-        }
-    }
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.ring();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.ring();
-    }
-}
-
 /// What the coordinator tells an executor.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
-    /// Every executor has opened.
+    /// Every executor has opened, or in a move has heard its fate.
     Start,
     /// Whether spouts may emit.
     Flow(bool),
@@ -59,6 +34,8 @@ pub(crate) enum Command {
     End { spout: usize, ending: Ending },
     /// Spouts are to send a barrier, behind any end.
     Barrier,
+    /// Spouts that were running before a move are to send its barrier.
+    Switch,
     /// What was saved at the barrier is durable.
     Commit,
     /// The last barrier is committed, or something has failed.
@@ -69,14 +46,22 @@ impl Message for Command {
     type Result = ();
 }
 
-/// The spouts that wait for the next attempt, by the numbers of their executors: the bell that their
+/// A move begins, and the executor answers to this foreman from now on.
+pub(crate) struct Adopt(pub ExecutorId, pub Fate, pub Addr<Foreman>);
+
+impl Message for Adopt {
+    type Result = ();
+}
+
+/// The spouts that wait for the next attempt, by their executors: the bell that their
 /// wakers ring, and where to send the next blueprint. Dropping that closes the spout.
-pub(crate) type Survivors = Mutex<HashMap<usize, (Arc<Bell>, oneshot::Sender<Summons>)>>;
+pub(crate) type Survivors = Mutex<HashMap<ExecutorId, (Arc<Bell>, oneshot::Sender<Summons>)>>;
 type Summons = (Blueprint, Addr<Foreman>);
 
 pub(crate) struct ExecutorActor {
     /// Taken when it closes.
     executor: Option<Executor>,
+    has_turns: bool,
     bell: Arc<Bell>,
     foreman: Addr<Foreman>,
     /// Takes the spout, if it lives on.
@@ -90,27 +75,36 @@ impl ExecutorActor {
         let mut survivor = None;
         loop {
             let ((blueprint, foreman), context) = (summons, Context::new());
-            let (number, bell) = (blueprint.number, blueprint.bell.clone());
+            let (id, bell) = (blueprint.spot.id(), blueprint.bell.clone());
             let executor = capturing_panics(|| Executor::open(blueprint, &mut survivor));
             if let Some(fault) = executor.pace.take_fault() {
                 foreman.do_send(Event::Status(Status::Failed(fault)));
             }
-            foreman.do_send(Join(context.address()));
+            foreman.do_send(Join(Some(id), context.address()));
 
             let parked = Rc::new(Cell::new(None));
             let (place, survivors, its_bell) = (parked.clone(), survivors.clone(), bell.clone());
             let park = Box::new(move |spout: Option<Survivor>| {
                 place.set(spout.or(survivor.take()).map(|spout| {
                     let (summon, summons) = oneshot::channel();
-                    survivors.lock().insert(number, (its_bell.clone(), summon));
+                    survivors.lock().insert(id, (its_bell.clone(), summon));
                     (spout, summons)
                 }));
             });
-            context.into_future(Self { executor: Some(executor), bell, foreman, park }).await;
+            let executor = Some(executor);
+            context.into_future(Self { executor, has_turns: false, bell, foreman, park }).await;
             let Some((spout, next)) = parked.take() else { return };
             let Ok(next) = next.await else { return capturing_panics(|| spout.close()) };
             (summons, survivor) = (next, Some(spout));
         }
+    }
+
+    fn close(&mut self, ending: Ending, context: &mut Context<Self>) {
+        let close = |executor: Executor| capturing_panics(|| executor.close(ending));
+        if let Some(fault) = self.executor.take().and_then(close) {
+            self.foreman.do_send(Event::Status(Status::Failed(fault)));
+        }
+        context.stop();
     }
 }
 
@@ -134,9 +128,13 @@ impl Handler<Command> for ExecutorActor {
             Command::Start => {
                 let now = Instant::now();
                 executor.start(now);
-                context.spawn(Turns { yielding: None, timer: Box::pin(sleep_until(now.into())) });
+                if !std::mem::replace(&mut self.has_turns, true) {
+                    context
+                        .spawn(Turns { yielding: None, timer: Box::pin(sleep_until(now.into())) });
+                }
+                self.bell.ring();
             }
-            Command::Flow(_) | Command::End { .. } | Command::Barrier => {
+            Command::Flow(_) | Command::End { .. } | Command::Barrier | Command::Switch => {
                 executor.steer(command);
                 self.bell.ring();
             }
@@ -149,16 +147,20 @@ impl Handler<Command> for ExecutorActor {
                 if ending == Ending::Failed {
                     (self.park)(capturing_panics(|| executor.take_survivor()));
                 }
-                if let Some(fault) = self
-                    .executor
-                    .take()
-                    .and_then(|executor| capturing_panics(|| executor.close(ending)))
-                {
-                    self.foreman.do_send(Event::Status(Status::Failed(fault)));
-                }
-                context.stop();
+                self.close(ending, context);
             }
         }
+    }
+}
+
+impl Handler<Adopt> for ExecutorActor {
+    type Result = ();
+
+    fn handle(&mut self, Adopt(id, fate, foreman): Adopt, context: &mut Context<Self>) {
+        let Some(executor) = &mut self.executor else { return };
+        executor.accept(fate);
+        foreman.do_send(Join((!executor.is_leaving()).then_some(id), context.address()));
+        self.foreman = foreman;
     }
 }
 
@@ -176,7 +178,7 @@ impl ActorFuture<ExecutorActor> for Turns {
     fn poll(
         mut self: Pin<&mut Self>,
         actor: &mut ExecutorActor,
-        _: &mut Context<ExecutorActor>,
+        context: &mut Context<ExecutorActor>,
         task: &mut task::Context<'_>,
     ) -> Poll<()> {
         let Some(executor) = &mut actor.executor else { return Poll::Ready(()) };
@@ -193,6 +195,10 @@ impl ActorFuture<ExecutorActor> for Turns {
                 actor.foreman.do_send(Event::Status(status));
             }
             let again = match turn {
+                _ if executor.has_left && !executor.pace.is_paused_for(Pause::Failed) => {
+                    actor.close(Ending::Stopped, context);
+                    return Poll::Ready(());
+                }
                 _ if executor.pace.is_paused_for(Pause::Failed) => return Poll::Ready(()),
                 Turn::Again => true,
                 Turn::At(time) => {

@@ -8,42 +8,45 @@ use std::task::Waker;
 
 use crossbeam_channel::Receiver;
 
-use super::actor::Bell;
+use super::bell::Bell;
+use super::handover::Arrival;
 use super::pace::{Pace, Site};
 use super::saving::check_soundness;
 use super::stage::Built;
 use super::step::Step;
 use super::survivor::Survivor;
+use crate::arrangement::Spot;
+use crate::checkpoint::Kind;
 use crate::context::Context;
 use crate::edge::{Inbox, Link, Wires};
+use crate::gauge::Gauge;
 use crate::plan::{Component, Plan, Port};
 use crate::policy::{ErrorPolicy, Remedy};
 use crate::ports::Ports;
 use crate::run::Restored;
 use crate::settings::{Guarantee, Settings};
 use crate::team::Team;
-use crate::tracking::{Note, Post, Roots};
+use crate::tracking::{Ledgers, Note, Roots};
 
 pub(crate) struct Blueprint {
     pub plan: Arc<Plan>,
     pub settings: Arc<Settings>,
     pub restored: Arc<Restored>,
-    /// The fused components, each after the one that feeds it.
-    pub components: Vec<usize>,
-    pub index: usize,
-    pub parallelism: usize,
-    /// Its number among all executors of the topology.
-    pub number: usize,
+    pub spot: Spot,
     /// In a cluster, the other runners. The indexes are of the chain's executors in this one.
     pub team: Option<Arc<dyn Team>>,
     pub neighbours: Arc<[usize]>,
+    pub witnesses: Arc<[usize]>,
+    pub gauge: Option<Arc<Gauge>>,
+    /// If it takes over from executors that leave.
+    pub arrival: Option<Arrival>,
     pub bell: Arc<Bell>,
     /// A spout has none.
     pub inbox: Option<Inbox>,
     /// The links of each edge that leaves the executor, by the edge's number in the plan.
     pub links: HashMap<usize, Vec<Link>>,
     /// Under tracking, the way to all ledgers, and a spout's own with its number.
-    pub post: Option<Arc<Post>>,
+    pub ledgers: Option<Ledgers>,
     pub ledger: Option<(usize, Receiver<Note>)>,
 }
 
@@ -58,12 +61,16 @@ impl Blueprint {
         let (mut steps, mut roots) = (Vec::new(), None);
         // Backwards, so that the joint of each fused bolt is there for the step that feeds it.
         let mut joints = HashMap::new();
-        for id in self.components.clone().into_iter().rev() {
+        for id in self.spot.components.clone().iter().copied().rev() {
             let component = &plan.components[id];
-            let site = Site::new(component, self.index, pace);
+            let site = Site::new(component, self.spot.index, pace);
             let survivor = survivor.filter(|_| component.is_spout);
             let built = site.guard(|| {
-                let targets = self.targets(id, &site, &mut joints);
+                let targets = self.targets(id, &site).into_iter().map(|(edge, target)| {
+                    let joint = || joints.remove(&edge.to).expect("an edge without links is fused");
+                    (edge.output, target.unwrap_or_else(joint))
+                });
+                let targets = targets.collect();
                 let own_roots = self.ledger.take_if(|_| component.is_spout).map(|ledger| {
                     let replayed = plan.metrics.replayed.clone();
                     Roots::new(ledger, site.clone(), &self.settings, component.retries, replayed)
@@ -110,8 +117,9 @@ impl Blueprint {
         };
         Context {
             name: component.name.clone(),
-            index: self.index,
-            parallelism: self.parallelism,
+            index: self.spot.index,
+            parallelism: self.spot.parallelism,
+            groups: self.spot.groups.clone(),
             seed: self.restored.index.seed,
             waker: Waker::from(self.bell.clone()),
             metrics: self.plan.metrics.clone(),
@@ -121,36 +129,40 @@ impl Blueprint {
             topology_wide: self.plan.shared.clone(),
             team: self.team.clone(),
             neighbours: self.neighbours.clone(),
+            witnesses: self.witnesses.clone(),
+            pinned: component.pinned.into(),
+            arriving: self.arrival.is_some(),
             tick: None,
             settings: self.settings.clone(),
             resumes: !component.helper
-                && self.restored.executor_state.contains_key(component.name()),
+                && !self.restored.index.chains(component.name(), Kind::Executor).is_empty(),
             time_to_live: component.time_to_live,
             policy: ErrorPolicy::new(remedy, site.clone(), self.plan.metrics.clone()),
         }
     }
 
-    /// What each edge out of `component` leads to, with the number of the output that it leaves from.
-    fn targets(
+    /// Each edge out of `component`, with what sends over its links unless it is fused.
+    pub(super) fn targets(
         &mut self,
         component: usize,
         site: &Site,
-        joints: &mut HashMap<usize, Box<dyn Any>>,
-    ) -> Vec<(usize, Box<dyn Any>)> {
-        let edges = self
-            .plan
-            .edges
-            .iter()
-            .enumerate()
-            .filter(|(_, edge)| edge.from.component.0 == component);
+    ) -> Vec<(Exit, Option<Box<dyn Any>>)> {
+        let edges = self.plan.edges.iter().enumerate();
         let seed = self.restored.index.seed;
-        let targets = edges.map(|(number, edge)| {
-            let target = match self.links.remove(&number) {
-                Some(links) => (edge.connect)(Wires { links, seed, sender: site.clone() }),
-                None => joints.remove(&edge.to).expect("an edge without links is fused"),
-            };
-            (edge.from.output, target)
-        });
+        let targets =
+            edges.filter(|(_, edge)| edge.from.component.0 == component).map(|(number, edge)| {
+                let connect = |links| (edge.connect)(Wires { links, seed, sender: site.clone() });
+                (
+                    Exit { output: edge.from.output, to: edge.to },
+                    self.links.remove(&number).map(connect),
+                )
+            });
         targets.collect()
     }
+}
+
+/// The output that an edge leaves from, and the component that it leads to.
+pub(super) struct Exit {
+    pub output: usize,
+    to: usize,
 }

@@ -3,9 +3,12 @@
 //! This file decides what a turn does. The actor in `actor` only gives it turns.
 
 mod actor;
+mod bell;
 mod blueprint;
 mod delivery;
+mod handover;
 mod joint;
+mod measuring;
 mod pace;
 mod saving;
 mod source;
@@ -17,13 +20,17 @@ mod sweep;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-pub(crate) use actor::{Bell, Command, ExecutorActor, Survivors};
+pub(crate) use actor::{Adopt, Command, ExecutorActor, Survivors};
+pub(crate) use bell::{Bell, Letterbox};
 pub(crate) use blueprint::Blueprint;
+pub(crate) use handover::{Arrival, Bequest, Fate, Heir, Will};
 pub(crate) use pace::{Pace, Pause, Site};
 pub(crate) use saving::Savings;
 use serde::{Deserialize, Serialize};
 pub(crate) use stage::{BoltStage, Built, SpoutStage, Stage};
 
+use self::handover::Transit;
+use self::measuring::Meter;
 use self::source::{Edges, Source, Tap};
 use self::stage::Hook;
 use self::step::{Step, Work};
@@ -36,8 +43,6 @@ use crate::tracking::{Roots, Tracker};
 
 /// The longest that a busy executor keeps a partly filled batch.
 const LINGER: Duration = Duration::from_millis(10);
-/// The least time between two measurements of the state.
-const MEASURE: Duration = Duration::from_millis(20);
 
 /// When the executor wants its next turn, besides whenever its bell rings.
 #[derive(Clone, Copy)]
@@ -66,6 +71,10 @@ pub(crate) enum Status {
     Saved { savings: Savings, ending: Option<Ending> },
     /// A sink is holding a lot for the next checkpoint.
     WantsCheckpoint,
+    /// It is arriving, and has all state but the latest changes.
+    Copied,
+    /// It has done its part in a move.
+    Switched,
     /// It takes no more turns.
     Failed(Fault),
 }
@@ -87,23 +96,26 @@ struct Executor {
     /// Whether its `finish` hooks ran before the checkpoint that it resumed from.
     finished_before: bool,
     unreported: Option<Status>,
-    /// In a cluster, when to measure the state next.
-    measure_at: Option<Instant>,
+    /// There is one in a cluster.
+    meter: Option<Meter>,
+    /// Its part in the move that is under way, if one is.
+    transit: Option<Transit>,
+    has_left: bool,
 }
 
 impl Executor {
     /// Builds, opens and restores the components. If one fails, `pace` has the fault.
     fn open(mut blueprint: Blueprint, survivor: &mut Option<Survivor>) -> Self {
-        let tracker = blueprint.post.clone().map(|post| Rc::new(Tracker::new(post)));
+        let tracker = blueprint.ledgers.clone().map(|ledgers| Rc::new(Tracker::new(ledgers)));
         let pace = Rc::new(Pace::new(tracker));
         let (mut steps, roots) = blueprint.build_steps(&pace, survivor.as_ref());
         // If a bolt could not be built, the spout has not been reached, and waits on.
-        let survivor = survivor.take_if(|_| steps.len() == blueprint.components.len());
-        let Blueprint { plan, components, restored, inbox, team, .. } = blueprint;
-        for (step, &id) in steps.iter_mut().zip(&components) {
-            step.open((!plan.components[id].helper).then_some(&restored));
+        let survivor = survivor.take_if(|_| steps.len() == blueprint.spot.components.len());
+        let Blueprint { plan, spot, restored, inbox, gauge, arrival, .. } = blueprint;
+        for (step, &id) in steps.iter_mut().zip(&*spot.components) {
+            step.open((!plan.components[id].helper && arrival.is_none()).then_some(&restored));
         }
-        let head = components[0];
+        let head = spot.head();
         let source = match inbox {
             Some(inbox) => {
                 let inputs = plan.inputs(head).map(|edge| edge.deliver.clone());
@@ -130,13 +142,18 @@ impl Executor {
             storing: restored.storing,
             finished_before: restored.finished[head],
             unreported: None,
-            measure_at: team.map(|_| Instant::now()),
+            meter: gauge.map(Meter::new),
+            transit: arrival.map(Transit::Arriving),
+            has_left: false,
         }
     }
 
     /// Starts the clocks of the ticks.
     fn start(&mut self, now: Instant) {
-        self.steps.iter_mut().for_each(|step| _ = step.tick(now));
+        match &mut self.transit {
+            None => self.steps.iter_mut().for_each(|step| _ = step.tick(now)),
+            Some(transit) => transit.start(),
+        }
     }
 
     /// Follows a command that is meant for spouts. A bolt gets ends and barriers from its senders.
@@ -145,6 +162,10 @@ impl Executor {
         match command {
             Command::Flow(flowing) => tap.flowing = flowing,
             Command::Barrier => tap.barrier = true,
+            Command::Switch => {
+                tap.barrier =
+                    matches!(self.transit, Some(Transit::Staying(_) | Transit::Leaving(..)))
+            }
             Command::End { spout, ending } if spout == self.head => {
                 self.told_to_end.get_or_insert(ending);
             }
@@ -154,15 +175,12 @@ impl Executor {
 
     fn turn(&mut self, now: Instant) -> Turn {
         let turn = match self.pace.tracker.clone() {
+            _ if matches!(self.transit, Some(Transit::Arriving(_))) => self.inherit(now),
             Some(tracker) => tracker.on_duty(|| self.work(now)),
             None => self.work(now),
         };
-        if self.measure_at.is_some_and(|time| time <= now) {
-            let begun = Instant::now();
-            self.steps.iter_mut().for_each(Step::measure);
-            // Large values take long to weigh, and that must stay a small part of the work.
-            self.measure_at = Some(begun + MEASURE.max(begun.elapsed() * 200));
-        }
+        let turn = if self.copy_ahead() { Turn::Again } else { turn };
+        self.measure(now, turn);
         turn
     }
 
@@ -214,6 +232,9 @@ impl Executor {
         if let Some(fault) = self.pace.take_fault() {
             self.unreported = None;
             return Some(Status::Failed(fault));
+        }
+        if let Some(news) = self.unreported.take_if(|it| !matches!(it, Status::Saved { .. })) {
+            return Some(news);
         }
         if matches!(&self.source, Source::Spout(tap) if tap.is_exhausted())
             && !std::mem::replace(&mut self.told_of_exhaustion, true)
@@ -287,11 +308,14 @@ impl Executor {
 
     /// Works on input until the executor pauses or the input does.
     fn take_input(&mut self, now: Instant) -> Turn {
-        if self.pace.is_paused() || matches!(self.phase, Phase::Sweeping { .. }) {
+        if self.pace.is_paused() || !matches!(self.phase, Phase::Running | Phase::Ended(_)) {
             return Turn::Idle;
         }
+        let is_leaving = self.is_leaving();
         match &mut self.source {
-            Source::Spout(_) if self.told_to_end.is_some() => Turn::Idle,
+            Source::Spout(tap) if self.told_to_end.is_some() || (tap.barrier && is_leaving) => {
+                Turn::Idle
+            }
             Source::Spout(tap) => tap.pull(&self.steps[0], &self.pace, now),
             Source::Edges(edges) => edges.pull(&mut self.steps[0], &self.pace, now, &mut self.fed),
         }

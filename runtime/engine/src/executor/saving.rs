@@ -12,7 +12,6 @@ use crate::checkpoint::{Kind, Part, Piece, Saved, Snapshot};
 use crate::codec;
 use crate::context::Context;
 use crate::fault::{Fault, Outlook, caught, permanent};
-use crate::key::groups_of;
 use crate::run::Restored;
 use crate::settings::Guarantee;
 
@@ -47,7 +46,7 @@ pub(super) fn restore(
     let site = context.policy.site().clone();
     let unusable = |error| Fault { outlook: Outlook::DropState, ..site.fault(error) };
     let (name, index) = (&*site.component, &restored.index);
-    let groups = groups_of(context.index, context.parallelism);
+    let groups = context.groups.clone();
     match (stage.keyed_state(), &context.settings.store) {
         (Some(keyed), Some(store)) => {
             for chain in index.chains(name, Kind::Keyed) {
@@ -71,6 +70,7 @@ pub(super) fn restore(
                 parallelism: context.parallelism,
                 finished: index.finished.contains(name),
                 uncommitted: index.uncommitted,
+                handed_over: false,
             };
             // Any other error, such as a sink's in committing again, is no reason to drop state.
             caught(|| state.restore(&saved, context)).map_err(|error| {
@@ -125,7 +125,7 @@ impl Saver {
         let part = |kind, pieces: Vec<Bytes>, continues| Part {
             component: Arc::clone(&context.name),
             kind,
-            groups: groups_of(context.index, context.parallelism),
+            groups: context.groups.clone(),
             continues,
             pieces: pieces.into_iter().map(Piece::Inline).collect(),
         };

@@ -145,6 +145,14 @@ impl Source {
         }
     }
 
+    /// Goes on behind the barrier of a move, which saves no position.
+    pub fn switch(&mut self, inbox: Option<Inbox>) {
+        match self {
+            Self::Spout(tap) => tap.barrier = false,
+            Self::Edges(edges) => edges.inbox = inbox.expect("a bolt has an inbox"),
+        }
+    }
+
     pub fn roots(&self) -> Option<&Roots> {
         match self {
             Self::Spout(tap) => tap.roots.as_ref(),

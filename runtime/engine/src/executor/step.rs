@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::blueprint::Blueprint;
 use super::pace::Site;
 use super::saving::{self, Saver, Savings};
 use super::stage::{Hook, Stage};
@@ -29,8 +30,8 @@ pub(super) enum Work {
 
 pub(super) struct Step {
     pub stage: Rc<RefCell<dyn Stage>>,
-    site: Site,
-    context: Context,
+    pub site: Site,
+    pub context: Context,
     saver: Saver,
     /// What the number of emitted tuples is added to.
     tallies: Vec<Counter>,
@@ -117,6 +118,17 @@ impl Step {
         self.context.policy.visit_output(visit);
     }
 
+    /// Changes over to the links of `blueprint`, in which it is `component`.
+    pub fn relink(&self, component: usize, blueprint: &mut Blueprint) {
+        self.with(|stage| {
+            let mut targets = blueprint.targets(component, &self.site);
+            targets.sort_by_key(|(edge, _)| edge.output);
+            let mut targets = targets.into_iter().map(|(_, target)| target).collect();
+            self.outputs(stage, &mut |output| output.relink(&mut targets));
+            Ok(())
+        });
+    }
+
     /// Calls `tick` if it is due, and says whether it was.
     ///
     /// The next tick is scheduled only by the next call, which comes once this one's tuples have
@@ -184,10 +196,11 @@ impl Step {
         new > 0
     }
 
-    /// Updates the figure for the memory that its state takes.
-    pub fn measure(&mut self) {
+    /// Updates the figure for the memory that its state takes, and returns it.
+    pub fn measure(&mut self) -> u64 {
         let keyed = self.with(|stage| Ok(stage.keyed_state().map_or(0, |keyed| keyed.size())));
         self.publish_size(keyed.unwrap_or(0) + self.saver.size);
+        self.size
     }
 
     fn publish_size(&mut self, size: usize) {

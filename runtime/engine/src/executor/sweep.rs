@@ -20,6 +20,8 @@ pub(super) enum Phase {
         step: usize,
         flushed: bool,
     },
+    /// It has passed the barrier of a move, which must leave on all its old links.
+    Switching(Option<Ending>),
     /// It still passes barriers.
     Ended(Ending),
 }
@@ -30,7 +32,7 @@ impl Executor {
         match self.phase {
             Phase::Running => 0,
             Phase::Sweeping { step, .. } => step,
-            Phase::Ended(_) => self.steps.len(),
+            Phase::Switching(_) | Phase::Ended(_) => self.steps.len(),
         }
     }
 
@@ -40,6 +42,13 @@ impl Executor {
         loop {
             let ending = self.told_to_end.or(self.source.ending());
             self.phase = match self.phase {
+                // A spout that leaves takes no pending message along.
+                Phase::Running
+                    if self.is_leaving()
+                        && self.source.roots().is_some_and(|it| !it.is_empty()) =>
+                {
+                    return false;
+                }
                 Phase::Running if ending.is_some() || self.source.has_barrier() => {
                     Phase::Sweeping { ending, step: 0, flushed: false }
                 }
@@ -52,6 +61,19 @@ impl Executor {
                 }
                 Phase::Sweeping { ending: Some(ending), .. } => {
                     self.phase = Phase::Ended(ending);
+                    return true;
+                }
+                Phase::Sweeping { ending: None, .. } if self.transit.is_some() => {
+                    self.pass_switch(None)
+                }
+                Phase::Ended(ending) if self.source.has_barrier() && self.transit.is_some() => {
+                    self.pass_switch(Some(ending))
+                }
+                Phase::Switching(_) if self.has_left || self.pace.is_paused_for(Pause::Credit) => {
+                    return false;
+                }
+                Phase::Switching(ending) => {
+                    self.switch(ending);
                     return true;
                 }
                 Phase::Sweeping { ending: None, .. } => {

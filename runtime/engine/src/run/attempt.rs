@@ -1,144 +1,278 @@
 //! One attempt at a run, in the runner that coordinates it or in one that follows.
 
-use std::sync::{Arc, OnceLock};
-use std::{io, thread};
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::{io, mem, thread};
 
-use actix::dev::channel::{self, AddressReceiver};
-use actix::{Actor, Addr, Context};
-use crossbeam_channel::{Receiver, bounded, unbounded};
+use actix::Context;
+use crossbeam_channel::unbounded;
+use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
+use super::crew::Crew;
 use super::supervisor::Supervisor;
 use super::threads::Threads;
-use super::wiring::Wiring;
+use super::wiring::{Seats, Wired, Wiring};
 use super::{Restored, RunError};
+use crate::arrangement::{Arrangement, Change, Spots};
 use crate::checkpoint::{Index, Store, Writer};
 use crate::component::Ending;
-use crate::coordinator::{Conclusion, Coordinator, Event, Foreman, Outset, Schedule, Spout};
+use crate::coordinator::{
+    Conclusion, Coordinator, Event, Foreman, Outset, Release, Schedule, Spout,
+};
 use crate::executor::{Savings, Status};
-use crate::team::{Mailbox, Subject, Team, followers};
+use crate::layout::PlanError;
+use crate::team::{Cue, Subject, Team, followers};
+
+/// This runner's executors, while they run.
+pub(super) struct Running {
+    seats: Seats,
+    /// The news, once their attempt is severed, of whether they have closed.
+    closed: oneshot::Receiver<bool>,
+}
+
+/// What one attempt leaves to the move that follows it.
+pub(super) struct Succession {
+    pub next: Crew,
+    pub earlier: (Crew, Running),
+}
 
 pub(super) struct Attempt<'a> {
     supervisor: &'a Supervisor,
     threads: &'a mut Threads,
-    pub team: Option<Arc<dyn Team>>,
-    mailbox: Arc<Mailbox>,
-    /// The other ends of the mailbox. The first two are taken when their actors start.
-    foreman: Option<AddressReceiver<Foreman>>,
-    coordinator: Option<AddressReceiver<Coordinator>>,
-    begin: Receiver<Option<Restored>>,
-}
-
-/// The address of an actor that has yet to start.
-fn address<A: Actor>() -> (Addr<A>, Option<AddressReceiver<A>>) {
-    let (sender, receiver) = channel::channel(16);
-    (Addr::new(sender), Some(receiver))
+    pub crew: Crew,
+    pub spots: Spots,
+    change: Option<Change>,
+    /// In a move, the attempt before, if this runner was in it. Its links are needed until the barrier.
+    earlier: Option<Crew>,
+    unclaimed: Option<Running>,
 }
 
 impl<'a> Attempt<'a> {
-    /// In a cluster it waits for a team. There is no attempt if the runner is to exit.
-    pub fn gather(supervisor: &'a Supervisor, threads: &'a mut Threads) -> Option<Self> {
-        let ((to_foreman, foreman), (to_coordinator, coordinator)) = (address(), address());
-        let (to_begin, begin) = bounded(1);
-        let mailbox = Arc::new(Mailbox {
-            foreman: to_foreman,
-            coordinator: to_coordinator,
-            begin: to_begin,
-            routes: OnceLock::new(),
-        });
-        let team = match &supervisor.cluster {
-            Some(cluster) => Some(cluster.gather(mailbox.clone())?),
-            None => None,
+    pub fn new(
+        supervisor: &'a Supervisor,
+        threads: &'a mut Threads,
+        crew: Crew,
+        earlier: Option<(Crew, Running)>,
+    ) -> Result<Self, PlanError> {
+        let (Supervisor { plan, settings, .. }, team) = (supervisor, crew.team.as_deref());
+        let spots =
+            Spots::of(plan, settings, team.map_or(&Arrangement::default(), Team::arrangement))?;
+        let before = team.and_then(Team::before).map(|before| Spots::of(plan, settings, before));
+        let change = before.transpose()?.map(|before| Change::new(plan, before, &spots));
+        // What executors share is made anew when all of them are.
+        for (id, component) in plan.components.iter().enumerate() {
+            if !change
+                .as_ref()
+                .is_some_and(|it| spots.of_component(id).iter().any(|spot| it.stays(spot)))
+            {
+                component.shared.clear();
+                component.agreed.clear();
+            }
+        }
+        let (earlier, unclaimed) = earlier.unzip();
+        Ok(Self { supervisor, threads, crew, spots, change, earlier, unclaimed })
+    }
+
+    pub fn is_move(&self) -> bool {
+        self.change.is_some()
+    }
+
+    /// In a move, waits until the attempt before has stopped its checkpoints.
+    pub fn take_over(&mut self) -> Result<(), RunError> {
+        let Some((change, team)) = self.change.as_ref().zip(self.crew.team.clone()) else {
+            return Ok(());
         };
-        Some(Self { supervisor, threads, team, mailbox, foreman, coordinator, begin })
+        let Cue::TakeOver(agreements) = self.threads.system.block_on(self.crew.cue()) else {
+            return Err(RunError::Severed);
+        };
+        let staying = self.spots.all.iter().filter(|spot| change.stays(spot));
+        let components = staying.flat_map(|spot| spot.components.iter());
+        let names: HashSet<_> =
+            components.map(|&id| self.supervisor.plan.components[id].name()).collect();
+        for (question, answer) in agreements {
+            if question.split_once(' ').is_some_and(|(name, _)| names.contains(name)) {
+                team.agree(question, answer).map_err(RunError::Store)?;
+            }
+        }
+        Ok(())
     }
 
     /// Coordinates. `stored` is the index as the store has it.
-    pub fn lead(mut self, restored: Restored, stored: Index) -> Result<Conclusion, RunError> {
+    pub fn lead(
+        &mut self,
+        restored: Restored,
+        stored: Index,
+    ) -> Result<(Conclusion, Option<(Crew, Running)>), RunError> {
         let Supervisor { plan, settings, control, .. } = self.supervisor;
-        if let Some(team) = self.team.as_deref() {
+        let (team, mailbox) = (self.crew.team.clone(), self.crew.mailbox.clone());
+        if let Some(team) = team.as_deref() {
             followers(team).for_each(|runner| Subject::Begin.send_value(team, runner, &restored));
         }
-        let restored = restored.with_executor_state(settings).map_err(RunError::Store)?;
-        let address = self.mailbox.coordinator.clone();
-        control.attach(address.clone());
+        let restored = self.complete(restored).map_err(RunError::Store)?;
+        control.attach(mailbox.coordinator.clone());
         let (mut writer, mut schedule) = (None, None);
         if let Some(store) = settings.store.clone() {
-            let coordinator = address.clone();
+            let coordinator = mailbox.coordinator.clone();
             let tell = move |stored| coordinator.do_send(Event::Stored(stored));
             let (thread, jobs) = Writer::start(store, stored, tell)?;
             let (interval, completed) =
                 (settings.checkpoint_interval, plan.metrics.checkpoints.clone());
             (writer, schedule) = (Some(thread), Some(Schedule { jobs, interval, completed }));
         }
-        let (outset, foreman) = (self.outset(&restored), self.mailbox.foreman.clone());
-        let (coordinator, concluded) =
-            Coordinator::new(outset, foreman, self.team.clone(), schedule);
-        let closed = self.start(restored, Box::new(move |event| address.do_send(event)))?;
-        let mailbox = self.coordinator.take().expect("an attempt is made once");
+        let (outset, address) = (self.outset(&restored), mailbox.coordinator.clone());
+        let (coordinator, mut concluded) =
+            Coordinator::new(outset, mailbox.foreman.clone(), team.clone(), schedule);
+        let mut running = self.start(restored, Box::new(move |event| address.do_send(event)))?;
+        let receiver = self.crew.coordinator.take().expect("an attempt is made once");
+        let mut next: Option<Crew> = None;
         let conclusion = self.threads.system.block_on(async {
-            Context::with_receiver(mailbox).run(coordinator);
-            let mut conclusion = concluded.await.map_err(|_| RunError::Lost)?;
-            self.team.as_ref().inspect(|team| team.disband());
-            if conclusion.severed {
-                conclusion.closed = closed.await.unwrap_or(false);
+            Context::with_receiver(receiver).run(coordinator);
+            let mut conclusion = loop {
+                let gathered = async {
+                    match &mut next {
+                        None => Some(self.crew.successor().await),
+                        // Nothing but its severing can come before it is told to take over.
+                        Some(next) => Some(next.cue().await).and(None),
+                    }
+                };
+                next = tokio::select! {
+                    conclusion = &mut concluded => break conclusion.map_err(|_| RunError::Lost)?,
+                    gathered = gathered => gathered,
+                };
+                mailbox.coordinator.do_send(Event::Yield(next.is_some()));
+            };
+            if conclusion.yielded && next.is_none() {
+                mailbox.sever();
+                (conclusion.outcome, conclusion.severed) = (Err(RunError::Severed), true);
             }
-            Ok(conclusion)
+            next.take_if(|_| !conclusion.yielded);
+            if next.is_none() {
+                team.as_ref().inspect(|team| team.disband());
+            }
+            if conclusion.severed {
+                conclusion.closed = (&mut running.closed).await.unwrap_or(false);
+            }
+            Ok::<_, RunError>(conclusion)
         });
         // A checkpoint that is being written may become the one to restart from.
-        writer.map_or(Ok(()), Writer::join).map_err(RunError::Store)?;
-        conclusion
+        let written = writer.map_or(Ok(()), Writer::join).map_err(RunError::Store);
+        let Some((next, (team, next_team))) = next.and_then(|it| {
+            let teams = team.zip(it.team.clone())?;
+            Some((it, teams))
+        }) else {
+            return written.and(conclusion).map(|conclusion| (conclusion, None));
+        };
+        if let Err(error) = written {
+            self.threads.abandon(&mailbox, running.closed);
+            return Err(error);
+        }
+        match next_team.here() {
+            0 => _ = next.mailbox.cues.try_send(Cue::TakeOver(team.agreements())),
+            _ => Subject::TakeOver.send_value(&*next_team, 0, &team.agreements()),
+        }
+        Ok((conclusion?, Some((next, running))))
     }
 
-    /// Does as the coordinator says until the team is disbanded. It fails if no other attempt can follow.
-    pub fn follow(mut self, team: Arc<dyn Team>) -> Result<(), RunError> {
-        let Ok(Some(restored)) = self.begin.recv() else { return Ok(()) };
-        let settings = &self.supervisor.settings;
-        let report = reporter(team, settings.store.clone().expect("a cluster has a store"))?;
-        match restored.with_executor_state(settings) {
-            Ok(restored) => {
-                let closed = self.start(restored, report)?;
-                let closed = self.threads.system.block_on(closed).unwrap_or(false);
-                closed.then_some(()).ok_or(RunError::Severed)
-            }
+    /// Does as the coordinator says, until the team is disbanded or a move takes over.
+    pub fn follow(&mut self, team: Arc<dyn Team>) -> Result<Option<(Crew, Running)>, RunError> {
+        let Cue::Begin(restored) = self.threads.system.block_on(self.crew.cue()) else {
+            return Ok(None);
+        };
+        let store = self.supervisor.settings.store.clone().expect("a cluster has a store");
+        let report = reporter(team, store)?;
+        let mut running = match self.complete(restored) {
+            Ok(restored) => self.start(restored, report)?,
             Err(error) => {
                 report(Event::StoreFailed(format!("{error:#}")));
-                let _severed = self.begin.recv();
-                Ok(())
+                let _severed = self.threads.system.block_on(self.crew.cue());
+                return Ok(None);
             }
+        };
+        let begun = pin!(async {
+            loop {
+                let mut next = self.crew.successor().await;
+                next.early = Some(next.cue().await);
+                if !matches!(next.early, Some(Cue::Severed)) {
+                    return next;
+                }
+            }
+        });
+        match self.threads.system.block_on(select(&mut running.closed, begun)) {
+            Either::Left((closed, _)) => self.threads.stuck |= !closed.unwrap_or(false),
+            Either::Right((next, _)) => return Ok(Some((next, running))),
+        }
+        Ok(None)
+    }
+
+    /// Ends the attempt, and leaves its executors to the move that is `next`.
+    pub fn hand_over(mut self, (next, running): (Crew, Running)) -> Succession {
+        let crew = mem::replace(&mut self.crew, Crew::alone());
+        Succession { next, earlier: (crew, running) }
+    }
+
+    /// Reads the executor state, unless that is to come from running executors.
+    fn complete(&self, restored: Restored) -> anyhow::Result<Arc<Restored>> {
+        match self.change {
+            Some(_) => Ok(Arc::new(restored)),
+            None => restored.with_executor_state(&self.supervisor.settings),
         }
     }
 
-    /// Starts this runner's executors and their foreman.
+    /// Starts this runner's executors and their foreman, and claims those that are running.
     fn start(
         &mut self,
         restored: Arc<Restored>,
         report: Box<dyn Fn(Event)>,
-    ) -> io::Result<oneshot::Receiver<bool>> {
-        let (supervisor, survivors) = (self.supervisor, &self.threads.survivors);
-        let (executors, routes) = Wiring::of(supervisor, self.team.clone(), &restored, survivors);
-        self.mailbox.routes.get_or_init(|| routes);
+    ) -> Result<Running, RunError> {
+        let (Crew { team, mailbox, .. }, supervisor) = (&self.crew, self.supervisor);
+        let earlier = self.unclaimed.as_ref().map(|running| &running.seats);
+        let wiring = Wiring {
+            supervisor,
+            team: team.clone(),
+            spots: &self.spots,
+            change: self.change.as_ref(),
+            earlier: earlier.unwrap_or(&HashMap::new()),
+        }
+        .wire(&restored, &self.threads.survivors);
+        let Wired { new, fates, seats, routes } = wiring;
+        mailbox.routes.get_or_init(|| routes);
         let metrics = &supervisor.plan.metrics;
         [&metrics.input_total, &metrics.input_read].iter().for_each(|bytes| bytes.reset());
-        let (foreman, closed) = Foreman::new(executors.len(), report);
-        let mailbox = self.foreman.take().expect("an attempt is made once");
-        self.threads.system.block_on(async { Context::with_receiver(mailbox).run(foreman) });
-        self.threads.spawn(executors, &self.mailbox.foreman).map(|()| closed)
+        let (foreman, closed) = Foreman::new(new.len() + fates.len(), report);
+        let release = Release(fates, mailbox.foreman.clone());
+        let released = self.earlier.as_ref().map(|earlier| earlier.mailbox.foreman.send(release));
+        if released.is_some_and(|asked| !self.threads.system.block_on(asked).unwrap_or(false)) {
+            return Err(RunError::Severed);
+        }
+        self.unclaimed = None;
+        let address = mailbox.foreman.clone();
+        let receiver = self.crew.foreman.take().expect("an attempt is made once");
+        self.threads.system.block_on(async { Context::with_receiver(receiver).run(foreman) });
+        self.threads.spawn(new, &address, self.change.is_some())?;
+        Ok(Running { seats, closed })
     }
 
     fn outset(&self, restored: &Restored) -> Outset {
-        let Supervisor { plan, chains, settings, .. } = self.supervisor;
-        let heads = chains.iter().map(|chain| (chain.components[0], chain.parallelism));
+        let Supervisor { plan, settings, .. } = self.supervisor;
+        let heads = self.spots.chains.iter().map(|chain| (chain.components[0], chain.parallelism));
         let spouts = heads.filter(|&(id, _)| plan.components[id].is_spout).map(|(id, live)| {
             let name = plan.components[id].name().to_owned();
             Spout { id, name, live, ending: restored.finished[id].then_some(Ending::Finished) }
         });
+        let moving = self.change.as_ref().map(|change| {
+            let arriving = self.spots.all.iter().filter(|spot| !change.stays(spot));
+            (arriving.count(), change.leaving().count())
+        });
         Outset {
-            executors: chains.iter().map(|chain| chain.parallelism).sum(),
+            executors: self.spots.all.len(),
+            moving,
             spouts: spouts.collect(),
             storing: restored.storing,
             // Whatever a sink writes from then on, a resume knows it for this topology's own.
             checkpoint_first: restored.storing
+                && moving.is_none()
                 && (restored.index.components.is_empty() || settings.tracks()),
             uncommitted: restored.index.uncommitted,
         }
@@ -147,10 +281,8 @@ impl<'a> Attempt<'a> {
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        self.team.as_ref().inspect(|team| team.disband());
-        for component in &self.supervisor.plan.components {
-            component.shared.clear();
-            component.agreed.clear();
+        if let Some((earlier, running)) = self.earlier.as_ref().zip(self.unclaimed.take()) {
+            self.threads.abandon(&earlier.mailbox, running.closed);
         }
     }
 }

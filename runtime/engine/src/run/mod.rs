@@ -2,6 +2,7 @@
 
 mod attempt;
 mod control;
+mod crew;
 mod restarts;
 mod restored;
 mod supervisor;
@@ -20,7 +21,7 @@ pub(crate) use restored::Restored;
 use self::supervisor::Supervisor;
 use crate::component::Ending;
 use crate::fault::Fault;
-use crate::layout::{PlanError, lay_out};
+use crate::layout::{PlanError, Scale, lay_out};
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::settings::Settings;
@@ -95,13 +96,13 @@ pub struct Run {
 impl Run {
     /// Checks `plan` and starts it, on the threads of `settings` and one for each blocking executor.
     pub fn start(plan: Plan, settings: Settings) -> Result<Self, RunError> {
-        Self::launch(plan, settings, None)
+        Self::launch(plan.into(), settings, None)
     }
 
     /// Like `start`, for this runner's part of the plan. It ends as aborted when the runner is to exit.
     #[doc(hidden)]
     pub fn join(
-        plan: Plan,
+        plan: Arc<Plan>,
         settings: Settings,
         cluster: Arc<dyn Cluster>,
     ) -> Result<Self, RunError> {
@@ -109,14 +110,15 @@ impl Run {
     }
 
     fn launch(
-        plan: Plan,
+        plan: Arc<Plan>,
         settings: Settings,
         cluster: Option<Arc<dyn Cluster>>,
     ) -> Result<Self, RunError> {
-        let (started, chains) = (Instant::now(), lay_out(&plan, &settings)?);
+        let started = Instant::now();
+        lay_out(&plan, &settings, &Scale::new())?;
         let (control, metrics) = (Control::new(), plan.metrics.clone());
-        let (plan, settings) = (plan.into(), settings.into());
-        let supervisor = Supervisor { plan, chains, settings, control: control.clone(), cluster };
+        let settings = settings.into();
+        let supervisor = Supervisor { plan, settings, control: control.clone(), cluster };
         let (report, outcome) = bounded(1);
         // The caller's thread may belong to another runtime.
         let thread = thread::Builder::new().name("koel-coordinator".into());

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Succession};
+use super::crew::Crew;
 use super::restarts::Restarts;
 use super::threads::Threads;
 use super::{Control, Restored, RunError};
 use crate::component::Ending;
+use crate::context::Shared;
 use crate::coordinator::Conclusion;
 use crate::fault::Outlook;
-use crate::layout::Chain;
 use crate::plan::Plan;
 use crate::settings::Settings;
 use crate::team::Cluster;
 
 pub(super) struct Supervisor {
     pub plan: Arc<Plan>,
-    pub chains: Vec<Chain>,
     pub settings: Arc<Settings>,
     pub control: Control,
     pub cluster: Option<Arc<dyn Cluster>>,
@@ -37,26 +37,63 @@ impl Supervisor {
             }
         };
         let stopped = threads.stop();
-        self.plan.components.iter().for_each(|component| component.lasting.clear());
+        for component in &self.plan.components {
+            [&component.shared, &component.agreed, &component.lasting]
+                .into_iter()
+                .for_each(Shared::clear);
+        }
         stopped.map_err(RunError::System).and(outcome)
     }
 
     fn persist(&self, threads: &mut Threads) -> Result<Ending, RunError> {
         let metrics = &self.plan.metrics;
         let (mut restarts, mut dropped, mut has_run) = (Restarts::default(), Vec::new(), false);
+        let mut succession = None;
         loop {
-            let attempt = Attempt::gather(self, threads).ok_or(RunError::Aborted)?;
-            if let Some(team) = attempt.team.clone().filter(|team| team.here() > 0) {
-                attempt.follow(team).map_err(|_| RunError::Severed)?;
+            if threads.stuck {
+                return Err(RunError::Severed);
+            }
+            let (crew, earlier) = match succession.take() {
+                Some(Succession { next, earlier }) => (next, Some(earlier)),
+                None => (Crew::gather(self.cluster.as_deref()).ok_or(RunError::Aborted)?, None),
+            };
+            let mut attempt = Attempt::new(self, threads, crew, earlier)?;
+            if let Some(team) = attempt.crew.team.clone().filter(|_| !attempt.crew.leads()) {
+                match attempt.follow(team) {
+                    Ok(next) => succession = next.map(|next| attempt.hand_over(next)),
+                    Err(RunError::Severed) => {}
+                    Err(_) => return Err(RunError::Severed),
+                }
                 continue;
             }
-            has_run |= attempt.team.as_ref().is_some_and(|team| team.has_run());
-            let (restored, stored) =
-                Restored::load(&self.plan, &self.chains, &self.settings, &dropped)?;
-            if restarts.failures == 0 && dropped.is_empty() {
-                self.say_if_resuming(!restored.storing, !stored.components.is_empty());
+            has_run |= attempt.crew.team.as_ref().is_some_and(|team| team.has_run());
+            let led = attempt.take_over().and_then(|()| {
+                let (restored, stored) =
+                    Restored::load(&self.plan, &attempt.spots.chains, &self.settings, &dropped)?;
+                if restarts.failures == 0 && dropped.is_empty() && !attempt.is_move() {
+                    self.say_if_resuming(!restored.storing, !stored.components.is_empty());
+                }
+                attempt.lead(restored, stored)
+            });
+            // What goes wrong on the way is the move's fault, and the executors start again where they were.
+            let (Conclusion { outcome, started, closed, .. }, next) = match led {
+                Ok((Conclusion { outcome: Err(error), started: false, closed: true, .. }, _))
+                | Err(error)
+                    if attempt.is_move() && !matches!(error, RunError::Aborted) =>
+                {
+                    if !matches!(error, RunError::Severed) {
+                        attempt.crew.excuse = Some(error.to_string());
+                    }
+                    continue;
+                }
+                led => led?,
+            };
+            attempt.crew.excuse = None;
+            if let Some(next) = next {
+                (has_run, succession) = (true, Some(attempt.hand_over(next)));
+                continue;
             }
-            let Conclusion { outcome, started, closed, .. } = attempt.lead(restored, stored)?;
+            drop(attempt);
             has_run |= started;
             if started {
                 dropped.clear();

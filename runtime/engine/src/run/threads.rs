@@ -6,10 +6,12 @@ use std::{io, thread};
 
 use actix::{Addr, Arbiter, System, SystemRunner};
 use crossbeam_channel::{Receiver, Sender, bounded};
+use tokio::sync::oneshot;
 
 use super::wiring::Placed;
 use crate::coordinator::Foreman;
 use crate::executor::{ExecutorActor, Survivors};
+use crate::team::Mailbox;
 
 /// How long the end of a run waits for the spouts that were waiting for a restart to close.
 const GRACE: Duration = Duration::from_secs(2);
@@ -18,6 +20,8 @@ pub(super) struct Threads {
     /// The supervisor's thread, which the coordinator and the foreman run on.
     pub system: SystemRunner,
     pub survivors: Arc<Survivors>,
+    /// Whether an executor has not closed when it should have. It might still write.
+    pub stuck: bool,
     arbiters: Vec<Arbiter>,
     /// Each executor holds a clone of the sender.
     alive: (Sender<()>, Receiver<()>),
@@ -27,13 +31,24 @@ impl Threads {
     /// An actix system takes over the calling thread.
     pub fn new() -> Self {
         let (survivors, arbiters) = Default::default();
-        Self { system: System::new(), survivors, arbiters, alive: bounded(0) }
+        Self { system: System::new(), survivors, stuck: false, arbiters, alive: bounded(0) }
     }
 
-    /// Starts each executor's actor on its thread.
-    pub fn spawn(&mut self, executors: Vec<Placed>, foreman: &Addr<Foreman>) -> io::Result<()> {
+    /// Closes the executors of an attempt that no move will take over after all.
+    pub fn abandon(&mut self, mailbox: &Mailbox, closed: oneshot::Receiver<bool>) {
+        mailbox.sever();
+        self.stuck |= !self.system.block_on(closed).unwrap_or(false);
+    }
+
+    /// Starts each executor's actor on its thread. In a move, others are running there.
+    pub fn spawn(
+        &mut self,
+        executors: Vec<Placed>,
+        foreman: &Addr<Foreman>,
+        is_move: bool,
+    ) -> io::Result<()> {
         // Tasks that user code has spawned end with their attempt, unless a spout lives on beside them.
-        if self.survivors.lock().is_empty() {
+        if !is_move && self.survivors.lock().is_empty() {
             self.arbiters.drain(..).for_each(|arbiter| _ = arbiter.stop());
         }
         let runtime = self.system.runtime().tokio_runtime().handle();
@@ -44,11 +59,11 @@ impl Threads {
             self.arbiters.push(arbiter.try_build()?);
         }
         for Placed { blueprint, thread } in executors {
-            if let Some((_, summon)) = self.survivors.lock().remove(&blueprint.number) {
+            if let Some((_, summon)) = self.survivors.lock().remove(&blueprint.spot.id()) {
                 let _ = summon.send((blueprint, foreman.clone()));
                 continue;
             }
-            let name = format!("koel-{}", blueprint.plan.components[blueprint.components[0]].name);
+            let name = format!("koel-{}", blueprint.plan.components[blueprint.spot.head()].name);
             let (summons, survivors) = ((blueprint, foreman.clone()), self.survivors.clone());
             let alive = self.alive.0.clone();
             let serve = move || async move {
@@ -67,6 +82,8 @@ impl Threads {
                 })?;
             }
         }
+        // Any other has been placed elsewhere.
+        self.survivors.lock().clear();
         Ok(())
     }
 

@@ -1,18 +1,19 @@
-//! Turns chains into executors on threads, with a link for each pair that an edge joins.
+//! Turns spots into executors on threads, with a link for each pair that an edge joins.
 //!
 //! Every runner numbers all executors, links and ledgers alike, and makes the ends that are its own.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Restored;
 use super::supervisor::Supervisor;
+use crate::arrangement::{Change, ExecutorId, Spot, Spots};
 use crate::edge::{Distance, End, Inbox, Link, Spread, Window};
-use crate::executor::{Blueprint, Survivors};
-use crate::plan::{Edge, Plan};
+use crate::executor::{Arrival, Bell, Blueprint, Fate, Heir, Letterbox, Survivors, Will};
+use crate::gauge::Gauge;
+use crate::plan::Edge;
 use crate::team::{Routes, Team};
-use crate::tracking::{Letterbox, Post};
+use crate::tracking::{Ledgers, Note};
 
 /// An executor, and the shared thread that it runs on. A blocking one has none.
 pub(super) struct Placed {
@@ -20,124 +21,238 @@ pub(super) struct Placed {
     pub thread: Option<usize>,
 }
 
+/// What an executor keeps if it stays through a move.
+pub(super) struct Seat {
+    bell: Arc<Bell>,
+    thread: Option<usize>,
+    ledger: Option<Letterbox<Note>>,
+}
+
+pub(super) type Seats = HashMap<ExecutorId, Seat>;
+
+/// What an attempt is wired from.
 pub(super) struct Wiring<'a> {
-    plan: &'a Plan,
-    team: Option<Arc<dyn Team>>,
-    /// By number. Those of other runners are missing.
+    pub supervisor: &'a Supervisor,
+    pub team: Option<Arc<dyn Team>>,
+    pub spots: &'a Spots,
+    pub change: Option<&'a Change>,
+    /// In a move, the executors that this runner has.
+    pub earlier: &'a Seats,
+}
+
+/// This runner's part of an attempt.
+pub(super) struct Wired {
+    /// The executors to make, and what becomes of those that are running.
+    pub new: Vec<Placed>,
+    pub fates: HashMap<ExecutorId, Fate>,
+    pub seats: Seats,
+    /// The ways in from other runners.
+    pub routes: Routes,
+}
+
+/// The executors by number, without those of other runners, while their links are made.
+struct Draft {
     executors: Vec<Option<Placed>>,
-    /// The numbers of each component's executors.
-    spans: Vec<Range<usize>>,
     links: usize,
     routes: Routes,
 }
 
-impl<'a> Wiring<'a> {
-    /// This runner's executors, and the ways to them from other runners.
-    pub fn of(
-        supervisor: &'a Supervisor,
-        team: Option<Arc<dyn Team>>,
-        restored: &Arc<Restored>,
-        survivors: &Survivors,
-    ) -> (Vec<Placed>, Routes) {
-        let Supervisor { plan, chains, settings, .. } = supervisor;
-        let (mut executors, mut spans) = (Vec::new(), vec![0..0; plan.components.len()]);
-        let is_here =
-            |number: usize| team.as_ref().is_none_or(|it| it.homes()[number] == it.here());
-        // Executors are dealt to the threads in turn, so that small components do not pile up on one.
-        let mut dealt = (0..settings.threads).cycle();
-        for chain in chains {
-            let (first, indexes) = (executors.len(), 0..chain.parallelism);
-            chain.components.iter().for_each(|&id| spans[id] = first..first + chain.parallelism);
-            let neighbours: Arc<[_]> = indexes.clone().filter(|at| is_here(first + at)).collect();
-            let blocking = plan.components[chain.components[0]].blocking;
-            executors.extend(indexes.map(|index| {
-                let number = first + index;
-                let bell = survivors.lock().get(&number).map(|(bell, _)| bell.clone());
-                is_here(number).then(|| Placed {
+impl Wiring<'_> {
+    pub fn wire(&self, restored: &Arc<Restored>, survivors: &Survivors) -> Wired {
+        let executors = self.place(restored, survivors);
+        let mut draft = Draft { executors, links: 0, routes: Routes::default() };
+        let is_spout = |spot: &Spot| self.supervisor.plan.components[spot.head()].is_spout;
+        let (spouts, bolts): (Vec<_>, _) =
+            (0..self.spots.all.len()).partition(|&number| is_spout(&self.spots.all[number]));
+        bolts.into_iter().for_each(|receiver| self.link_to(receiver, &mut draft));
+        let mut ledgers = match self.supervisor.settings.tracks() {
+            true => self.add_ledgers(spouts, &mut draft),
+            false => HashMap::new(),
+        };
+        let mut fates = self.change.map_or_else(HashMap::new, |it| self.add_heirs(it, &mut draft));
+        let (mut new, mut seats, mut gauges) = (Vec::new(), Seats::new(), Vec::new());
+        for placed in draft.executors.into_iter().flatten() {
+            let Placed { blueprint: Blueprint { spot, bell, gauge, .. }, thread } = &placed;
+            let (id, bell, ledger) = (spot.id(), bell.clone(), ledgers.remove(&spot.id()));
+            seats.insert(id, Seat { bell, thread: *thread, ledger });
+            gauges.extend(gauge.clone());
+            match self.kept(spot) {
+                Some(_) => _ = fates.insert(id, Fate::Stay(placed.blueprint.into())),
+                None => new.push(placed),
+            }
+        }
+        self.team.as_ref().inspect(|team| team.watch(gauges));
+        Wired { new, fates, seats, routes: draft.routes }
+    }
+
+    fn is_here(&self, spot: &Spot) -> bool {
+        self.team.as_ref().is_none_or(|team| team.here() == spot.runner)
+    }
+
+    fn kept(&self, spot: &Spot) -> Option<&Seat> {
+        self.earlier.get(&spot.id()).filter(|_| self.change.is_some_and(|it| it.stays(spot)))
+    }
+
+    /// The runners that must see the files of the chain that `spot` is of. At the first start
+    /// that is all of them, since the user is there to hear of it.
+    fn witnesses(&self, spot: &Spot) -> Arc<[usize]> {
+        let Some(team) = &self.team else { return Arc::default() };
+        let components = &self.supervisor.plan.components;
+        let before = self.change.iter().flat_map(|change| change.before.of_component(spot.head()));
+        let hosts = self.spots.of_component(spot.head()).iter().chain(before).map(|it| it.runner);
+        let others = match spot.components.iter().all(|&id| components[id].labels.is_empty()) {
+            true if team.has_run() => 0..1,
+            true => 0..team.size(),
+            false => 0..0,
+        };
+        BTreeSet::from_iter(hosts.chain(others)).into_iter().collect()
+    }
+
+    fn place(&self, restored: &Arc<Restored>, survivors: &Survivors) -> Vec<Option<Placed>> {
+        let Supervisor { plan, settings, .. } = self.supervisor;
+        // Each goes to the thread with the fewest, so that small components do not pile up on one.
+        let mut crowds = vec![0; settings.threads];
+        let kept = self.spots.all.iter().filter_map(|spot| self.kept(spot)?.thread);
+        kept.for_each(|thread| crowds[thread] += 1);
+        let mut take_thread = || {
+            let thread = (0..crowds.len()).min_by_key(|&thread| crowds[thread])?;
+            crowds[thread] += 1;
+            Some(thread)
+        };
+        let mut executors = Vec::new();
+        for chain in self.spots.all.chunk_by(|one, other| one.head() == other.head()) {
+            let here = chain.iter().filter(|spot| self.is_here(spot));
+            let neighbours: Arc<[_]> = here.map(|spot| spot.index).collect();
+            let witnesses = self.witnesses(&chain[0]);
+            for spot in chain {
+                let (kept, number) = (self.kept(spot), executors.len());
+                let survivor = survivors.lock().get(&spot.id()).map(|(bell, _)| bell.clone());
+                executors.push(self.is_here(spot).then(|| Placed {
                     blueprint: Blueprint {
                         plan: plan.clone(),
-                        components: chain.components.clone(),
-                        index,
-                        parallelism: chain.parallelism,
-                        number,
-                        team: team.clone(),
+                        spot: spot.clone(),
+                        team: self.team.clone(),
                         neighbours: neighbours.clone(),
+                        witnesses: witnesses.clone(),
+                        gauge: self.team.as_ref().map(|_| Gauge::new(number)),
+                        arrival: None,
                         settings: settings.clone(),
                         restored: restored.clone(),
-                        bell: bell.unwrap_or_default(),
+                        bell: kept.map(|seat| seat.bell.clone()).or(survivor).unwrap_or_default(),
                         inbox: None,
                         links: HashMap::new(),
-                        post: None,
+                        ledgers: None,
                         ledger: None,
                     },
-                    thread: if blocking { None } else { dealt.next() },
-                })
-            }));
+                    thread: match kept {
+                        Some(seat) => seat.thread,
+                        None if plan.components[spot.head()].blocking => None,
+                        None => take_thread(),
+                    },
+                }));
+            }
         }
-        let mut wiring = Self { plan, team, executors, spans, links: 0, routes: Routes::default() };
-        let heads = chains.iter().map(|chain| chain.components[0]);
-        let (spouts, bolts): (Vec<_>, _) = heads.partition(|&head| plan.components[head].is_spout);
-        for bolt in bolts {
-            wiring.spans[bolt].clone().for_each(|receiver| wiring.link_to(receiver, bolt));
-        }
-        if settings.tracks() {
-            wiring.add_ledgers(&spouts);
-        }
-        (wiring.executors.into_iter().flatten().collect(), wiring.routes)
+        executors
     }
 
-    /// The end of link or ledger `link` that is with an `executor` of another runner.
+    /// The end of the link, ledger or letterbox with the number `link`, at an `executor` of another runner.
     fn away<T>(&self, executor: usize, link: usize) -> End<T> {
         let team = self.team.clone().expect("only a team has executors elsewhere");
-        End::Away { runner: team.homes()[executor], team, link }
+        End::Away { runner: self.spots.all[executor].runner, team, link }
     }
 
-    /// Gives each executor of `spouts` a ledger, and every executor the way to them.
-    fn add_ledgers(&mut self, spouts: &[usize]) {
-        let mut post = Post::default();
-        for (ledger, executor) in spouts.iter().flat_map(|&id| self.spans[id].clone()).enumerate() {
-            post.0.push(match &mut self.executors[executor] {
-                Some(Placed { blueprint, .. }) => {
-                    let (letterbox, notes) = Letterbox::new(blueprint.bell.clone());
-                    blueprint.ledger = Some((ledger, notes));
-                    self.routes.ledgers.insert(ledger, letterbox.clone());
-                    End::Here(letterbox)
-                }
-                None => self.away(executor, ledger),
+    /// Gives each of the `spouts`' executors a ledger, and every executor the way to them. No
+    /// move changes how many there are, or their order. Returns those of this runner.
+    fn add_ledgers(
+        &self,
+        mut spouts: Vec<usize>,
+        draft: &mut Draft,
+    ) -> HashMap<ExecutorId, Letterbox<Note>> {
+        spouts.sort_by_key(|&executor| self.spots.all[executor].id());
+        let mut own = HashMap::new();
+        let ways = spouts.into_iter().enumerate().map(|(ledger, executor)| {
+            let Some(Placed { blueprint, .. }) = &mut draft.executors[executor] else {
+                return self.away(executor, ledger);
+            };
+            let kept = self.kept(&blueprint.spot).and_then(|seat| seat.ledger.clone());
+            let letterbox = kept.unwrap_or_else(|| {
+                let (letterbox, notes) = Letterbox::new(blueprint.bell.clone());
+                blueprint.ledger = Some((ledger, notes));
+                letterbox
             });
-        }
-        let post = Arc::new(post);
-        self.executors.iter_mut().flatten().for_each(|it| it.blueprint.post = Some(post.clone()));
+            draft.routes.ledgers.insert(ledger, letterbox.clone());
+            own.insert(blueprint.spot.id(), letterbox.clone());
+            End::Here(letterbox)
+        });
+        let ledgers: Ledgers = ways.collect();
+        draft
+            .executors
+            .iter_mut()
+            .flatten()
+            .for_each(|it| it.blueprint.ledgers = Some(ledgers.clone()));
+        own
     }
 
-    /// Gives `receiver`, an executor of `bolt`, its inbox, and each of its senders a link to it.
-    fn link_to(&mut self, receiver: usize, bolt: usize) {
-        let receivers = &self.spans[bolt];
-        let senders = |edge: &Edge| {
-            let all = self.spans[edge.from.component.0].clone();
-            let (twin, width) =
-                (all.start + receiver - receivers.start, all.len().max(receivers.len()));
-            let one_to_one = edge.spread == Spread::Forward && all.len() == receivers.len();
-            if one_to_one { (twin..twin + 1, 1) } else { (all, width) }
+    /// Gives each executor that arrives here a letterbox, and returns the wills of those that leave.
+    fn add_heirs(&self, change: &Change, draft: &mut Draft) -> HashMap<ExecutorId, Fate> {
+        let plan = &self.supervisor.plan;
+        for (number, placed) in draft.executors.iter_mut().enumerate() {
+            let Some(Placed { blueprint, .. }) = placed else { continue };
+            let heir = &blueprint.spot;
+            let givers = heir.components.iter().flat_map(|&id| {
+                let leavers = change.before.of_component(id).iter();
+                leavers.filter_map(move |leaver| change.bequeaths(plan, id, leaver, heir))
+            });
+            if !change.stays(heir) {
+                let (letterbox, bequests) = Letterbox::new(blueprint.bell.clone());
+                blueprint.arrival = Some(Arrival::new(bequests, givers.count()));
+                draft.routes.heirs.insert(number, letterbox);
+            }
+        }
+        let heirs = |leaver: &Spot, id: usize| {
+            Vec::from_iter(self.spots.spans[id].clone().filter_map(|number| {
+                let heir = &self.spots.all[number];
+                let gets_items = change.bequeaths(plan, id, leaver, heir)?;
+                let step = heir.components.iter().position(|&own| own == id)?;
+                let here = draft.routes.heirs.get(&number).cloned();
+                let way = here.map_or_else(|| self.away(number, number), End::Here);
+                Some(Heir { way, step, groups: heir.groups.clone(), gets_items })
+            }))
         };
-        let edges = self.plan.edges.iter().enumerate().filter(|(_, edge)| edge.to == bolt);
+        let wills = change.leaving().filter(|spot| self.is_here(spot)).map(|leaver| {
+            let will = Will(leaver.components.iter().map(|&id| heirs(leaver, id)).collect());
+            (leaver.id(), Fate::Leave(will))
+        });
+        wills.collect()
+    }
+
+    /// Gives `receiver`, an executor of a bolt, its inbox, and each of its senders a link to it.
+    fn link_to(&self, receiver: usize, draft: &mut Draft) {
+        let (Spots { all, spans, .. }, plan) = (self.spots, &self.supervisor.plan);
+        let spot = &all[receiver];
+        let senders = |edge: &Edge| {
+            let senders = spans[edge.from.component.0].clone();
+            let (twin, width) = (senders.start + spot.index, senders.len().max(spot.parallelism));
+            let one_to_one = edge.spread == Spread::Forward && senders.len() == spot.parallelism;
+            if one_to_one { (twin..twin + 1, 1) } else { (senders, width) }
+        };
+        let edges = plan.edges.iter().enumerate().filter(|(_, edge)| edge.to == spot.head());
         let feeders = Vec::from_iter(edges.enumerate().flat_map(|(input, (number, edge))| {
             let (senders, width) = senders(edge);
-            let is_here = |executor: usize| self.executors[executor].is_some();
-            let window = move |sender| Window::new(width, is_here(sender) != is_here(receiver));
+            let window = move |sender: usize| Window::new(width, all[sender].runner != spot.runner);
             senders.map(move |sender| (sender, number, input, window(sender)))
         }));
-        let mut inbox = self.executors[receiver].as_ref().map(|placed| {
-            let blanks = self.plan.inputs(bolt).map(|edge| edge.blank);
+        let mut inbox = draft.executors[receiver].as_ref().map(|placed| {
+            let blanks = plan.inputs(spot.head()).map(|edge| edge.blank);
             let inbox = Inbox::new(feeders.iter().map(|&(.., window)| window), blanks);
             (inbox, placed.blueprint.bell.clone(), placed.thread)
         });
         for (sender, edge, input, window) in feeders {
-            let link = self.links;
-            self.links += 1;
+            let link = draft.links;
+            draft.links += 1;
             let from =
-                self.executors[sender].as_ref().map(|it| (it.blueprint.bell.clone(), it.thread));
-            let made = match (from, &mut inbox) {
+                draft.executors[sender].as_ref().map(|it| (it.blueprint.bell.clone(), it.thread));
+            let mut made = match (from, &mut inbox) {
                 (Some((from, thread)), Some((inbox, bell, its_thread))) => {
                     let near = thread.is_some() && thread == *its_thread;
                     let distance = if near { Distance::SameThread } else { Distance::SameRunner };
@@ -149,20 +264,23 @@ impl<'a> Wiring<'a> {
                 (Some((from, _)), None) => {
                     let (made, till) =
                         Link::new(from, self.away(receiver, link), window, Distance::Remote);
-                    self.routes.tills.insert(link, till);
+                    draft.routes.tills.insert(link, till);
                     made
                 }
                 (None, Some((inbox, bell, _))) => {
-                    self.routes.entrances.insert(link, inbox.entrance(bell.clone()));
+                    draft.routes.entrances.insert(link, inbox.entrance(bell.clone()));
                     inbox.admit(input, window, self.away(sender, link));
                     continue;
                 }
                 (None, None) => continue,
             };
-            let sender = self.executors[sender].as_mut().expect("a link was made for it");
-            sender.blueprint.links.entry(edge).or_default().push(made);
+            let sender =
+                &mut draft.executors[sender].as_mut().expect("a link was made for it").blueprint;
+            made.groups = spot.groups.clone();
+            made.traffic = sender.gauge.as_ref().map(|gauge| gauge.link(receiver));
+            sender.links.entry(edge).or_default().push(made);
         }
-        if let Some(placed) = &mut self.executors[receiver] {
+        if let Some(placed) = &mut draft.executors[receiver] {
             placed.blueprint.inbox = inbox.map(|(inbox, ..)| inbox);
         }
     }

@@ -27,6 +27,8 @@ use crate::tuple::{Data, Tuple};
 
 /// How many tuples have their state prefetched together, a stride before they are executed.
 const STRIDE: usize = 16;
+/// One tuple in so many is counted for its key group. A prime is in step with few inputs.
+const SAMPLED: usize = 61;
 
 /// The state `S` of each key `K` that one executor owns.
 pub struct KeyedState<K, S> {
@@ -35,6 +37,9 @@ pub struct KeyedState<K, S> {
     scratch: Vec<u8>,
     /// For a batch that came without.
     hashes: Vec<u32>,
+    /// How many of the sampled tuples each key group has had, and how many go by before the next.
+    heat: Box<[u64; KEY_GROUPS]>,
+    unsampled: usize,
     /// Whether changes are marked, for checkpoints.
     marked: bool,
     written: Written,
@@ -59,6 +64,8 @@ impl<K: Data, S: State> KeyedState<K, S> {
             seed,
             scratch: Vec::new(),
             hashes: Vec::new(),
+            heat: Box::new([0; KEY_GROUPS]),
+            unsampled: 0,
             marked,
             written: Written::default(),
             expiry: time_to_live.map(Expiry::new),
@@ -131,8 +138,11 @@ impl<K: Data, S: State> KeyedState<K, S> {
             own.clear();
             hash_all(batch, key, self.seed, &mut self.scratch, &mut own);
         }
-        let outcome =
-            self.execute_hashed(tuples, if sent.is_empty() { &own } else { sent }, key, execute);
+        let hashes = if sent.is_empty() { &own } else { sent };
+        if self.marked && next.start == 0 {
+            self.sample(hashes);
+        }
+        let outcome = self.execute_hashed(tuples, hashes, key, execute);
         self.hashes = own;
         outcome
     }
@@ -175,6 +185,15 @@ impl<K: Data, S: State> KeyedState<K, S> {
                 }
             }
         }
+    }
+
+    #[inline(never)]
+    fn sample(&mut self, hashes: &[u32]) {
+        while let Some(&hash) = hashes.get(self.unsampled) {
+            self.heat[key_group(hash)] += 1;
+            self.unsampled += SAMPLED;
+        }
+        self.unsampled -= hashes.len();
     }
 
     /// Whether each tuple needs `prepare`.

@@ -32,6 +32,12 @@ pub trait AnyKeyed {
     /// Saves what has changed since the last call, or everything. Says whether it is the former.
     fn save(&mut self) -> Result<(Vec<Bytes>, bool)>;
 
+    /// Writes one key group for another executor: all of it, or what has changed since the last call.
+    fn copy(&mut self, group: usize, all: bool) -> Result<Bytes>;
+
+    /// For each key group, how many of a sample of the tuples it has had.
+    fn heat(&self) -> &[u64];
+
     /// Takes in the records of these key groups.
     fn restore(&mut self, piece: &[u8], groups: &Range<usize>) -> Result<()>;
 
@@ -79,8 +85,7 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
         });
         let (mut pieces, mut bytes) = (Vec::<Bytes>::new(), Vec::new());
         for (group, table) in self.groups.iter_mut().enumerate() {
-            let whole = all || !table.knows_changes();
-            if (whole && !all) || (if all { table.len() } else { table.changes() }) > 0 {
+            if let Some(whole) = extent(table, all) {
                 if bytes.is_empty() {
                     // Large buffers are all of one size, so that any spare one fits.
                     let wanted = if expected < PIECE / 32 { expected } else { PIECE + PIECE / 4 };
@@ -104,6 +109,21 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
         written.records = records + if all { 0 } else { written.records };
         (written.is_current, written.pieces) = (true, pieces.clone());
         Ok((pieces, !all))
+    }
+
+    fn copy(&mut self, group: usize, all: bool) -> Result<Bytes> {
+        // The marks no longer tell what the checkpoint lacks.
+        self.written.is_current = false;
+        let (table, mut section) = (&mut self.groups[group], Section::after(Vec::new()));
+        if let Some(whole) = extent(table, all) {
+            write_group(&mut section.encoder, group, table, whole, self.expiry.is_some())?;
+        }
+        table.note_saved();
+        Ok(section.end().into())
+    }
+
+    fn heat(&self) -> &[u64] {
+        &*self.heat
     }
 
     fn restore(&mut self, piece: &[u8], groups: &Range<usize>) -> Result<()> {
@@ -154,6 +174,13 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
             });
         }
     }
+}
+
+/// Whether a key group has anything to say about `all` of it or about its changes, and if so whether
+/// that takes the whole group.
+fn extent<S: State>(table: &Table<S>, all: bool) -> Option<bool> {
+    let whole = all || !table.knows_changes();
+    ((whole && !all) || (if all { table.len() } else { table.changes() }) > 0).then_some(whole)
 }
 
 #[inline(never)]

@@ -13,7 +13,7 @@ mod tracker;
 
 pub use anchor::{Anchor, anchored};
 pub use ledger::MAX_PENDING;
-pub(crate) use post::{Letterbox, Note, Post};
+pub(crate) use post::{Ledgers, Note};
 pub(crate) use roots::Roots;
 use serde::{Deserialize, Serialize};
 pub(crate) use tracker::{Tag, Tagging, Tracker};

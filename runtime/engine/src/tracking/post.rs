@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::Tree;
 use crate::edge::End;
-use crate::executor::Bell;
+use crate::executor::Letterbox;
 use crate::fault::Failure;
 use crate::policy::Retries;
 use crate::team::Subject;
@@ -52,32 +52,27 @@ pub(super) struct Suspect {
     pub post: Arc<Post>,
 }
 
-/// The way to a ledger in this runner.
-#[derive(Clone)]
-pub(crate) struct Letterbox(Sender<Note>, Arc<Bell>);
-
-impl Letterbox {
-    /// A letterbox for the executor that `bell` wakes, and its notes.
-    pub fn new(bell: Arc<Bell>) -> (Self, Receiver<Note>) {
-        // The bound on pending messages bounds these, and a note that waited could stall the spout.
-        let (sender, notes) = unbounded();
-        (Self(sender, bell), notes)
-    }
-
-    pub fn receive(&self, note: Note) {
-        // If the spout has closed, the run is over.
-        let _ = self.0.send(note);
-        self.1.ring();
-    }
-}
-
 /// The way to each ledger of a run, by its number.
-#[derive(Default)]
-pub(crate) struct Post(pub Vec<End<Letterbox>>);
+pub(crate) type Ledgers = Arc<[End<Letterbox<Note>>]>;
+
+/// One executor's ways to the ledgers. They change when executors move.
+pub(crate) struct Post(RwLock<Ledgers>);
 
 impl Post {
+    pub(super) fn new(ledgers: Ledgers) -> Self {
+        Self(RwLock::new(ledgers))
+    }
+
+    pub(super) fn redirect(&self, ledgers: Ledgers) {
+        *self.0.write() = ledgers;
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || Arc::ptr_eq(&self.0.read(), &other.0.read())
+    }
+
     pub(super) fn send(&self, ledger: usize, contents: Contents) {
-        match &self.0[ledger] {
+        match &self.0.read()[ledger] {
             End::Here(letterbox) => letterbox.receive(Note(contents)),
             End::Away { team, runner, .. } => {
                 Subject::Note { ledger }.send_value(&**team, *runner, &Note(contents))

@@ -15,7 +15,7 @@ use crate::edge::Signal;
 use crate::executor::{Pace, Pause, Site};
 use crate::fault::{Failure, Fault, show};
 use crate::metrics::Counter;
-use crate::outlet::{Callee, Kept, Outlet};
+use crate::outlet::{Callee, Kept, NewTargets, Outlet};
 use crate::policy::{Retries, Warnings};
 use crate::settings::Settings;
 use crate::tuple::Tuple;
@@ -97,6 +97,11 @@ impl<T: Tuple + ?Sized> Callee<T> for Rc<Rooting<T>> {
 
     fn signal(&mut self, signal: Signal) {
         self.outlet.borrow_mut().signal(signal);
+    }
+
+    fn relink(&mut self, targets: &mut NewTargets) -> bool {
+        self.outlet.borrow_mut().relink(targets);
+        true
     }
 
     fn take_pending(&mut self) -> Vec<Kept<T>> {

@@ -9,11 +9,11 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::Tree;
-use super::post::{Complaint, Contents, Post, Suspect};
+use super::post::{Complaint, Contents, Ledgers, Post, Suspect};
 use crate::batch::Batch;
 use crate::edge::{Quota, Signal};
 use crate::fault::Failure;
-use crate::outlet::{Callee, Outlet};
+use crate::outlet::{Callee, NewTargets, Outlet};
 use crate::policy::Retries;
 use crate::tuple::Tuple;
 
@@ -147,15 +147,15 @@ impl Drop for Within<'_> {
 }
 
 impl Tracker {
-    pub fn new(post: Arc<Post>) -> Self {
+    pub fn new(ledgers: Ledgers) -> Self {
         let accounts = Accounts {
             current: Tag::default(),
             ids: SmallRng::seed_from_u64(rand::random()),
-            owed: vec![Vec::new(); post.0.len()],
+            owed: vec![Vec::new(); ledgers.len()],
             afterthoughts: Vec::new(),
         };
         Self {
-            post,
+            post: Arc::new(Post::new(ledgers)),
             accounts: accounts.into(),
             suspects: RefCell::default(),
             running: Cell::new(0),
@@ -180,6 +180,17 @@ impl Tracker {
         ON_DUTY.set(Some(self.clone()));
         let result = turn();
         ON_DUTY.set(None);
+        self.pay();
+        result
+    }
+
+    /// Sends what is owed to the ledgers as they were, and from now on to these.
+    pub fn redirect(&self, ledgers: Ledgers) {
+        self.pay();
+        self.post.redirect(ledgers);
+    }
+
+    fn pay(&self) {
         let accounts = &mut *self.accounts.borrow_mut();
         accounts
             .afterthoughts
@@ -191,7 +202,6 @@ impl Tracker {
                 self.post.send(ledger, Contents::Xors(mem::replace(owed, next)));
             }
         }
-        result
     }
 
     /// The tracker whose executor is running on this thread.
@@ -213,7 +223,7 @@ impl Tracker {
 
     /// Whether it is of the same run as `step`.
     pub(super) fn serves(&self, step: &Suspect) -> bool {
-        Arc::ptr_eq(&self.post, &step.post)
+        self.post.is_like(&step.post)
     }
 
     pub fn has_trees(&self) -> bool {
@@ -278,5 +288,10 @@ impl<T: Tuple + ?Sized> Callee<T> for Tagging<T> {
 
     fn signal(&mut self, signal: Signal) {
         self.edge.signal(signal);
+    }
+
+    fn relink(&mut self, targets: &mut NewTargets) -> bool {
+        self.edge.relink(targets);
+        true
     }
 }

@@ -1,19 +1,27 @@
 //! The master's state machine. It takes events and the time, says what to store and what each
 //! worker should do, and does no I/O. Times are since 1970.
 
+mod balancing;
 mod code;
+mod moving;
+mod rates;
 mod seating;
+mod skew;
+mod survey;
 mod topology;
 mod views;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use koel_protocol::{
-    Action, Code, FileHash, Heartbeat, Name, Orders, Outcome, Refusal, RunnerId, TopologyId,
+    Action, Chain, Code, FileHash, Heartbeat, HolderId, Name, Orders, Outcome, Refusal,
+    Registration, RunnerId, Shape, TopologyId,
 };
 
+use self::balancing::Balancing;
 use self::seating::Hall;
 use self::topology::Phase;
 pub use self::topology::Topology;
@@ -33,7 +41,8 @@ pub struct Changes {
 pub struct Cluster {
     workers: Workers,
     topologies: BTreeMap<Name, Topology>,
-    placer: Box<dyn Placer>,
+    placer: Arc<dyn Placer>,
+    balancing: Balancing,
     pub changes: Changes,
 }
 
@@ -43,13 +52,19 @@ impl Cluster {
         enrolments: Vec<Enrolment>,
         topologies: Vec<Topology>,
         timeout: Duration,
-        placer: Box<dyn Placer>,
+        placer: Arc<dyn Placer>,
         now: Duration,
     ) -> Self {
         let mut workers = Workers::new(timeout, now);
         enrolments.into_iter().for_each(|enrolment| workers.enrol(enrolment));
         let topologies = topologies.into_iter().map(|it| (it.name.clone(), it)).collect();
-        Self { workers, topologies, placer, changes: Changes::default() }
+        Self {
+            workers,
+            topologies,
+            placer,
+            balancing: Balancing::default(),
+            changes: Changes::default(),
+        }
     }
 
     /// Sets the time of the events that follow.
@@ -58,14 +73,18 @@ impl Cluster {
         self
     }
 
-    pub fn register(&mut self, enrolment: Enrolment) -> Result<(), Refusal> {
-        let name = enrolment.registration.name.clone();
+    pub fn register(
+        &mut self,
+        registration: Registration,
+        holder: HolderId,
+    ) -> Result<(), Refusal> {
+        let name = registration.name.clone();
         let known = self.enrolment(&name);
-        if known.is_some_and(|known| known.holder != enrolment.holder) && self.workers.is_up(&name)
-        {
+        if known.is_some_and(|known| known.holder != holder) && self.workers.is_up(&name) {
             return Err(Refusal::Later(format!("another worker named `{name}` is up")));
         }
-        self.workers.enrol(enrolment);
+        let drained = known.is_some_and(|known| known.drained);
+        self.workers.enrol(Enrolment { registration, holder, drained });
         self.changes.workers.insert(name);
         Ok(())
     }
@@ -81,6 +100,29 @@ impl Cluster {
         self.workers.hang_up(worker);
     }
 
+    /// Has all executors leave a worker, or lets it have some again.
+    pub fn drain(&mut self, name: &Name, drained: bool) -> Result<(), Refusal> {
+        for topology in self.topologies.values().filter(|_| drained) {
+            let layout = &topology.seating.layout;
+            let executors = layout.shape.iter().flat_map(Shape::executors).zip(&layout.homes);
+            let mut own =
+                executors.filter(|(_, home)| home.as_ref() == Some(name)).map(|(it, _)| it.0);
+            let is_stuck =
+                |it: &&Chain| self.workers.usable(&topology.code, &it.labels).all(|it| it == name);
+            if let Some(chain) = own.find(is_stuck) {
+                let (component, topology) = (&chain.components[0], &topology.name);
+                return Err(Refusal::Invalid(format!(
+                    "no other worker can take `{component}` of `{topology}`"
+                )));
+            }
+        }
+        let unknown = || Refusal::Invalid(format!("there is no worker named `{name}`"));
+        self.workers.all.get_mut(name).ok_or_else(unknown)?.enrolment.drained = drained;
+        self.changes.workers.insert(name.clone());
+        self.advance();
+        Ok(())
+    }
+
     /// Drops the workers that `is_unwanted`, and moves their executors.
     pub fn dismiss(&mut self, is_unwanted: impl Fn(&Enrolment) -> bool) {
         let gone = self.workers.all.extract_if(.., |_, worker| is_unwanted(&worker.enrolment));
@@ -90,10 +132,15 @@ impl Cluster {
 
     /// Draws the conclusions from all that has been heard, and from the time.
     pub fn advance(&mut self) {
-        let executors = self.executors();
-        let mut hall = Hall { workers: &self.workers, placer: &mut *self.placer, executors };
-        for (name, topology) in &mut self.topologies {
-            while topology.advance(&mut hall) {
+        let live = self.topologies.values().filter(|it| !matches!(it.phase, Phase::Ended(_)));
+        let (executors, names) = (self.executors(), Vec::from_iter(live.map(|it| it.name.clone())));
+        for name in names {
+            let step = |Self { topologies, workers, .. }: &mut Self| {
+                let topology = topologies.get_mut(&name).expect("it was just listed");
+                topology.measure(workers);
+                topology.advance(&Hall { workers, executors: &executors })
+            };
+            while step(self) || self.house(&name) {
                 self.changes.topologies.insert(name.clone());
             }
         }
@@ -101,7 +148,8 @@ impl Cluster {
 
     fn executors(&self) -> BTreeMap<Name, usize> {
         let mut counts = BTreeMap::<&Name, usize>::new();
-        let homes = self.topologies.values().flat_map(|it| it.seating.homes.iter().flatten());
+        let homes =
+            self.topologies.values().flat_map(|it| it.seating.layout.homes.iter().flatten());
         homes.for_each(|home| *counts.entry(home).or_default() += 1);
         counts.into_iter().map(|(name, count)| (name.clone(), count)).collect()
     }
@@ -150,7 +198,7 @@ impl Cluster {
                     )));
                 };
                 topology.awaited = awaited;
-                topology.act(Action::Activate, now)?;
+                topology.act(Action::Activate, &self.workers)?;
                 (topology.id, None)
             }
         };
@@ -176,12 +224,12 @@ impl Cluster {
 
     /// Returns the topology's number if it has been removed.
     pub fn act(&mut self, name: &Name, action: Action) -> Result<Option<TopologyId>, Refusal> {
-        let (now, removes) = (self.workers.now, matches!(action, Action::Remove));
+        let removes = matches!(action, Action::Remove);
         self.find(name)?;
         if let Action::Update(change) = &action {
             self.check_workers(&change.code)?;
         }
-        self.topologies.get_mut(name).expect("it was just found").act(action, now)?;
+        self.topologies.get_mut(name).expect("it was just found").act(action, &self.workers)?;
         self.changes.topologies.insert(name.clone());
         self.advance();
         Ok(removes.then(|| self.topologies.remove(name)).flatten().map(|removed| removed.id))
@@ -201,11 +249,13 @@ impl Cluster {
         self.workers.all.get(worker).map(|worker| &worker.enrolment)
     }
 
-    /// Passes only for a runner of the topology's current epoch.
+    /// Passes only for a runner of the topology's current epoch, or of the one that it is moving to.
     pub fn fence(&self, id: TopologyId, runner: RunnerId) -> Result<(), Refusal> {
-        let roster = self.by_id(id).ok().and_then(|topology| topology.seating.roster.as_ref());
+        let seating = &self.by_id(id).map_err(|_| Refusal::Fenced)?.seating;
+        let rosters =
+            seating.roster.iter().chain(seating.moves.current.iter().flat_map(|it| &it.roster));
         let is_member =
-            roster.is_some_and(|it| it.members.iter().any(|member| member.runner == runner));
+            rosters.flat_map(|roster| &roster.members).any(|member| member.runner == runner);
         if is_member { Ok(()) } else { Err(Refusal::Fenced) }
     }
 

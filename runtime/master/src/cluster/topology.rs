@@ -5,11 +5,12 @@ use std::mem;
 use std::time::Duration;
 
 use koel_protocol::{
-    Action, Assignment, Change, Code, EventView, Figures, Name, Outcome, Progress, Refusal,
-    RunnerState, TopologyId, Wish,
+    Action, Assignment, Change, Code, Direction, EventView, Figures, Name, Outcome, Progress,
+    Refusal, RunnerState, TopologyId, Wish,
 };
 use serde::{Deserialize, Serialize};
 
+use super::rates::Rates;
 use super::seating::{Hall, Seating};
 use super::workers::Workers;
 
@@ -39,7 +40,7 @@ pub(super) struct Fallback {
     ended: Option<Outcome>,
 }
 
-/// All of it is stored.
+/// All of it but the rates is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Topology {
     pub id: TopologyId,
@@ -58,11 +59,13 @@ pub struct Topology {
     /// Its runners' last figures, once it has ended.
     pub(super) figures: Figures,
     pub(super) events: VecDeque<EventView>,
+    #[serde(skip)]
+    pub(super) rates: Rates,
 }
 
 impl Topology {
     pub(super) fn new(id: TopologyId, name: Name, code: Code, awaited: bool) -> Self {
-        let (paused, has_run, next, fallback, update_error, seating, figures, events) =
+        let (paused, has_run, next, fallback, update_error, seating, figures, events, rates) =
             Default::default();
         let phase = Phase::Active;
         Self {
@@ -79,6 +82,7 @@ impl Topology {
             seating,
             figures,
             events,
+            rates,
         }
     }
 
@@ -99,7 +103,8 @@ impl Topology {
     }
 
     /// Does what a user asks, or says why not. Removing is left to the caller.
-    pub(super) fn act(&mut self, action: Action, now: Duration) -> Result<(), Refusal> {
+    pub(super) fn act(&mut self, action: Action, workers: &Workers) -> Result<(), Refusal> {
+        let now = workers.now;
         let refuse = |why: &str| Err(Refusal::Invalid(format!("`{}` {why}", self.name)));
         match (action, &self.phase) {
             (Action::Kill { .. }, Phase::Ended(_)) | (Action::Remove, Phase::Ended(_)) => {}
@@ -128,6 +133,22 @@ impl Topology {
                 return refuse("is stopping: try again when it has");
             }
             (Action::Deactivate, Phase::Ended(_)) => return refuse("is not running"),
+            (Action::Rebalance(_), _)
+                if !self.progress(workers).is_some_and(|(it, _)| it.running)
+                    && !self.seating.moves.is_busy() =>
+            {
+                return refuse("is not running");
+            }
+            (Action::Rebalance(_), _) if self.seating.moves.is_busy() => {
+                return Err(Refusal::Later(format!(
+                    "`{}` is moving: try again when it has",
+                    self.name
+                )));
+            }
+            (Action::Rebalance(wish), _) => {
+                let asked = self.seating.rebalance(wish, &self.code, workers);
+                asked.map_err(|why| Refusal::Invalid(format!("`{}` {why}", self.name)))?;
+            }
             (action @ (Action::Activate | Action::Deactivate), _) => {
                 (self.phase, self.paused) = (Phase::Active, matches!(action, Action::Deactivate));
                 self.note(now, if self.paused { "deactivated" } else { "activated" });
@@ -185,7 +206,7 @@ impl Topology {
     }
 
     /// Takes one step that follows from what the workers have said, and says whether there was one.
-    pub(super) fn advance(&mut self, hall: &mut Hall<'_>) -> bool {
+    pub(super) fn advance(&mut self, hall: &Hall<'_>) -> bool {
         let (workers, now) = (hall.workers, hall.workers.now);
         let mut reports = self.seating.reports(self.id, workers);
         match self.phase.clone() {
@@ -205,7 +226,7 @@ impl Topology {
             }
             Phase::Active | Phase::Stopping(_) => {
                 let failure = reports.find_map(|(worker, report)| match &report?.state {
-                    RunnerState::Failed(why) => {
+                    RunnerState::Failed(why) if !self.seating.is_guest(worker) => {
                         Some(Outcome::Failed(format!("on worker `{worker}`, {why}")))
                     }
                     _ => None,
@@ -222,6 +243,12 @@ impl Topology {
                 } else if let Some(outcome) = progress.and_then(|it| it.outcome.clone()).or(failure)
                 {
                     self.phase = Phase::Closing(outcome);
+                } else if self.phase == Phase::Active
+                    && self.seating.moves.must_restart
+                    && !self.is_updating()
+                {
+                    (self.next, self.phase) = (Some(self.code.clone()), Phase::Stopping(now));
+                    self.note(now, "restarting from a checkpoint, in place of the move");
                 } else if self.cannot_save(workers) {
                     self.phase = Phase::Closing(Outcome::Stopped);
                     self.note(now, "stopping without a last checkpoint");
@@ -233,14 +260,27 @@ impl Topology {
         true
     }
 
+    /// Takes in what its runners have last said that they use.
+    pub(super) fn measure(&mut self, workers: &Workers) {
+        let Seating { layout, roster, .. } = &self.seating;
+        let Some((shape, roster)) = layout.shape.as_ref().zip(roster.as_ref()) else { return };
+        let hosts = layout.workers();
+        let runners =
+            self.seating.reports(self.id, workers).filter(|(worker, _)| hosts.contains(worker));
+        let runners =
+            Vec::from_iter(runners.filter_map(|(worker, report)| Some((worker, report?))));
+        self.rates.update(roster.epoch, shape, &runners);
+    }
+
     fn cannot_save(&self, workers: &Workers) -> bool {
         let Phase::Stopping(since) = self.phase else { return false };
         self.seating.roster.is_none()
+            || !self.has_run
             || workers.now > since + STOP
             || self.seating.reports(self.id, workers).all(|(worker, _)| workers.is_gone(worker))
     }
 
-    fn seat(&mut self, hall: &mut Hall<'_>) -> bool {
+    fn seat(&mut self, hall: &Hall<'_>) -> bool {
         match self.seating.advance(self.id, &self.code, self.has_run, hall) {
             Ok(None) => return false,
             Ok(Some(news)) => news.into_iter().for_each(|text| self.note(hall.workers.now, text)),
@@ -251,6 +291,7 @@ impl Topology {
 
     fn end(&mut self, outcome: Outcome, now: Duration) {
         self.seating.clear();
+        self.rates = Rates::default();
         self.note(
             now,
             match &outcome {
@@ -284,6 +325,13 @@ impl Topology {
                 Wish::Exit { failed: matches!(outcome, Outcome::Failed(_)) }
             }
         };
+        let moving = self.seating.moves.current.as_ref();
+        let direction = Direction {
+            roster: self.seating.roster.clone(),
+            next: moving.and_then(|it| it.roster.clone()),
+            wish,
+            scale: moving.map_or(&self.seating.layout, |it| &it.layout).scale.clone(),
+        };
         self.seating.seats.iter().map(move |seat| {
             let assignment = Assignment {
                 topology: self.id,
@@ -292,8 +340,7 @@ impl Topology {
                 code: self.code.clone(),
                 parallelism: self.seating.parallelism,
                 has_run: self.has_run,
-                roster: self.seating.roster.clone(),
-                wish,
+                direction: direction.clone(),
             };
             (&seat.worker, assignment)
         })

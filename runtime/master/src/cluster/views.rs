@@ -1,6 +1,6 @@
 //! Describes the cluster to its users.
 
-use koel_protocol::{Outcome, RunnerState, RunnerView, State, TopologyView, WorkerView};
+use koel_protocol::{Outcome, RunnerState, RunnerView, Shape, State, TopologyView, WorkerView};
 
 use super::topology::Phase;
 use super::{Cluster, Topology};
@@ -12,7 +12,13 @@ impl Cluster {
             let registration = worker.enrolment.registration.clone();
             WorkerView {
                 name: registration.name,
-                state: if self.workers.is_up(name) { "up" } else { "down" }.into(),
+                state: match (self.workers.is_up(name), worker.enrolment.drained) {
+                    (true, false) => "up".into(),
+                    (true, true) => "drained".into(),
+                    (false, _) => "down".into(),
+                },
+                labels: registration.labels.into_iter().collect(),
+                available: worker.heartbeat.available,
                 zone: registration.zone,
                 address: registration.address,
                 architecture: registration.architecture,
@@ -31,11 +37,8 @@ impl Cluster {
     /// A summary with runners and events.
     pub fn details(&self, topology: &Topology) -> TopologyView {
         let seating = &topology.seating;
-        let chains = seating.shape.iter().flat_map(|shape| &shape.chains);
-        let names = chains.flat_map(|it| {
-            (0..it.parallelism).map(|index| format!("{}#{index}", it.components.join("+")))
-        });
-        let executors = Vec::from_iter(names.zip(&seating.homes));
+        let names = seating.layout.shape.iter().flat_map(Shape::names);
+        let executors = Vec::from_iter(names.zip(&seating.layout.homes));
         let runners = seating.reports(topology.id, &self.workers).enumerate().map(
             |(at, (worker, report))| {
                 let own = executors.iter().filter(|(_, home)| home.as_ref() == Some(worker));
@@ -54,6 +57,8 @@ impl Cluster {
             events: events.iter().cloned().collect(),
             arguments: code.arguments.clone(),
             files: code.files.iter().map(|file| file.name.clone()).collect(),
+            moves: seating.moves.history.iter().cloned().collect(),
+            balance: self.balance_view(topology),
             ..self.summary(topology)
         }
     }
@@ -75,8 +80,8 @@ impl Cluster {
             has_run: topology.has_run,
             updating: topology.is_updating(),
             update_error: topology.update_error.clone(),
-            epoch: seating.epoch,
-            executors: seating.homes.len(),
+            epoch: seating.roster.as_ref().map_or(seating.epoch, |roster| roster.epoch),
+            executors: seating.layout.homes.len(),
             workers: seating.seats.iter().map(|seat| seat.worker.clone()).collect(),
             figures: if state.has_ended() {
                 topology.figures.clone()
@@ -85,13 +90,19 @@ impl Cluster {
             },
             runners: Vec::new(),
             events: Vec::new(),
+            moving: seating.moves.is_busy(),
+            move_error: seating.moves.error.clone(),
+            moves: Vec::new(),
+            balance: Default::default(),
         }
     }
 
     fn state(&self, topology: &Topology) -> (State, Option<String>) {
         let (workers, seating) = (&self.workers, &topology.seating);
-        let (mut trouble, mut ready) = (None, !seating.homes.contains(&None));
-        for (worker, report) in seating.reports(topology.id, workers) {
+        let (mut trouble, mut ready) = (None, !seating.layout.homes.contains(&None));
+        for (worker, report) in
+            seating.reports(topology.id, workers).filter(|(it, _)| !seating.is_guest(it))
+        {
             let (is_ready, its_trouble) = match report.map(|report| &report.state) {
                 _ if !workers.is_up(worker) => {
                     (false, Some(format!("waiting for worker `{worker}`")))
@@ -105,7 +116,21 @@ impl Cluster {
             (trouble, ready) = (trouble.or(its_trouble), ready && is_ready);
         }
         if seating.seats.is_empty() {
-            trouble = Some(format!("waiting for a worker that is {}", topology.code.architecture));
+            trouble = Some(format!(
+                "waiting for a worker that is up, not drained, and {}",
+                topology.code.architecture
+            ));
+        }
+        let mut chains =
+            seating.layout.shape.iter().flat_map(|shape| &shape.chains).filter(|_| !ready);
+        if let Some(chain) = chains.find(|it| {
+            !it.labels.is_empty() && workers.usable(&topology.code, &it.labels).next().is_none()
+        }) {
+            let labels = Vec::from_iter(chain.labels.iter().map(String::as_str)).join(",");
+            trouble = Some(format!(
+                "waiting for a worker with `--label {labels}`, for `{}`",
+                chain.components.join("+")
+            ));
         }
         let running = ready && topology.progress(workers).is_some_and(|(it, _)| it.running);
         match &topology.phase {

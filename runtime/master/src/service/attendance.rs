@@ -32,7 +32,7 @@ impl Service {
         let address = registration.address.clone();
         let (sender, mut orders) = watch::channel(Orders::default());
         let register = move |master: &mut Master| {
-            master.cluster.register(Enrolment { registration, holder: connection.peer.id })?;
+            master.cluster.register(registration, connection.peer.id)?;
             if let Some((earlier, _)) = master.attending.insert(name.clone(), (connection, sender))
             {
                 earlier.shut_out(format!("another worker has taken the name `{name}`"));
@@ -88,7 +88,7 @@ impl Service {
 
     pub(super) async fn read_log(&self, worker: Name, request: &LogRequest) -> Result<LogChunk> {
         let name = worker.clone();
-        let Enrolment { registration, holder } = ask(&self.master, move |master| {
+        let Enrolment { registration, holder, .. } = ask(&self.master, move |master| {
             master
                 .cluster
                 .enrolment(&name)

@@ -45,9 +45,11 @@ fn forbidden(role: Role, request: &Request) -> Option<&'static str> {
         | Request::Status(_)
         | Request::Logs(..)
         | Request::Output(..)
+        | Request::Scenario
         | Request::Certificates => (&[Admin, ReadOnly], "look at the cluster"),
         Request::Upload(_) | Request::Submit(..) => (&[Admin], "submit a topology"),
         Request::Act(..) => (&[Admin], "change a topology"),
+        Request::Drain(..) => (&[Admin], "drain a worker"),
         Request::Issue(..) | Request::Revoke(_) | Request::RotateToken => {
             (&[Admin], "change who has access")
         }
@@ -141,6 +143,10 @@ impl Service {
                 channel.grant(&(), &[]).await
             }
             Request::Workers => self.reply(channel, |it| Ok(it.cluster.worker_views())).await,
+            Request::Drain(name, drained) => {
+                self.reply(channel, move |it| it.cluster.drain(&name, drained)).await
+            }
+            Request::Scenario => self.reply(channel, |it| it.cluster.scenario()).await,
             Request::Topologies => self.reply(channel, |it| Ok(it.cluster.summaries())).await,
             Request::Status(name) => {
                 self.reply(channel, move |it| Ok(it.cluster.details(it.cluster.find(&name)?))).await

@@ -1,7 +1,7 @@
 //! Connects the runners of a roster with each other, anew for each attempt.
 //!
 //! Each runner calls those after it in the roster. The first starts an attempt by calling, and the
-//! others wait for its call.
+//! others wait for its call. The runners of a move connect while the attempt before is running.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,13 +12,16 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use koel_engine::{Cluster, Ending, Mailbox, RunError, Team};
 use koel_link::{Channel, Connection, Endpoint, Incoming};
-use koel_protocol::{Holder, HolderId, Member, Outcome, Progress, Role, Roster, RunnerId, Wish};
+use koel_protocol::{
+    Direction, Holder, HolderId, Member, Outcome, Progress, Role, Roster, RunnerId, Wish,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
 use super::master::Master;
+use super::reports::Gauges;
 use super::session::Session;
 use super::wait;
 
@@ -45,11 +48,14 @@ pub(super) struct Node {
     pub master: Arc<Master>,
     pub links: Handle,
     /// What the worker has last said, and what it is to hear.
-    pub direction: watch::Sender<(Option<Roster>, Wish)>,
+    pub direction: watch::Sender<Direction>,
     pub progress: watch::Sender<Progress>,
+    pub gauges: Mutex<Option<Gauges>>,
     attempts: AtomicU64,
-    /// Each worker's latest call that no attempt has taken.
-    calls: Mutex<HashMap<HolderId, (Call, Line)>>,
+    /// The last epoch that it has tried to move to. A move gets one try.
+    last_move: AtomicU64,
+    /// Each worker's latest call in each epoch that no attempt has taken.
+    calls: Mutex<HashMap<(HolderId, u64), (Call, Line)>>,
     called: Notify,
 }
 
@@ -60,8 +66,7 @@ impl Node {
         master: Arc<Master>,
         links: Handle,
     ) -> Arc<Self> {
-        let (direction, (progress, attempts, calls, called)) =
-            (watch::Sender::new((None, Wish::Run)), Default::default());
+        let (direction, progress, gauges, attempts, last_move, calls, called) = Default::default();
         let node = Arc::new(Self {
             id,
             endpoint,
@@ -69,7 +74,9 @@ impl Node {
             links,
             direction,
             progress,
+            gauges,
             attempts,
+            last_move,
             calls,
             called,
         });
@@ -93,8 +100,9 @@ impl Node {
         let call = call.ok().filter(|call| call.to == self.id)?;
         let mut calls = self.calls.lock();
         calls.retain(|_, (_, (connection, _))| connection.is_open());
-        if calls.get(&connection.peer.id).is_none_or(|(earlier, _)| *earlier < call) {
-            calls.insert(connection.peer.id, (call, (connection, channel)));
+        let caller = (connection.peer.id, call.epoch);
+        if calls.get(&caller).is_none_or(|(earlier, _)| *earlier < call) {
+            calls.insert(caller, (call, (connection, channel)));
         }
         self.called.notify_waiters();
         Some(())
@@ -102,8 +110,9 @@ impl Node {
 
     /// Waits until the worker no longer wants this epoch.
     pub async fn outlive(&self, epoch: u64) {
-        let is_over = |(roster, wish): &(Option<Roster>, Wish)| {
-            matches!(wish, Wish::Exit { .. }) || roster.as_ref().is_none_or(|it| it.epoch != epoch)
+        let is_over = |Direction { roster, next, wish, .. }: &Direction| {
+            matches!(wish, Wish::Exit { .. })
+                || roster.iter().chain(next).all(|it| it.epoch != epoch)
         };
         let _ = self.direction.subscribe().wait_for(is_over).await;
     }
@@ -116,27 +125,51 @@ impl Node {
         });
     }
 
+    pub fn note_failed_move(&self, epoch: u64, why: String) {
+        tracing::warn!("a move is given up: {why}");
+        self.progress.send_modify(|progress| progress.failed_move = Some((epoch, why)));
+    }
+
+    /// Starts the progress of another epoch.
+    pub fn enter(&self, epoch: u64) {
+        self.progress.send_if_modified(|progress| {
+            let is_new = progress.epoch != epoch;
+            if is_new {
+                *progress = Progress {
+                    epoch,
+                    failed_move: progress.failed_move.take(),
+                    ..Progress::default()
+                };
+            }
+            is_new
+        });
+    }
+
+    fn position(&self, roster: &Roster) -> Option<usize> {
+        roster.members.iter().position(|member| member.runner == self.id)
+    }
+
     async fn next_team(self: Arc<Self>, mailbox: Arc<Mailbox>) -> Option<Arc<Session>> {
         let mut direction = self.direction.subscribe();
         loop {
-            let (roster, wish) = direction.borrow_and_update().clone();
+            let Direction { roster, wish, .. } = direction.borrow_and_update().clone();
             if let Wish::Exit { .. } = wish {
                 return None;
             }
             let Progress { epoch, outcome, .. } = self.progress.borrow().clone();
-            let roster = roster.filter(|roster| roster.epoch != epoch || outcome.is_none());
-            let here = roster
-                .as_ref()
-                .and_then(|it| it.members.iter().position(|it| it.runner == self.id));
-            let Some((roster, here)) = roster.zip(here) else {
+            let roster = roster.filter(|roster| roster.epoch > epoch || outcome.is_none());
+            let Some((here, roster)) = roster.and_then(|it| Some((self.position(&it)?, it))) else {
+                // One that is in no roster yet may be brought in by a move.
+                if let Some(session) = self.join_move(None, &mailbox).await {
+                    return Some(session);
+                }
                 direction.changed().await.ok()?;
                 continue;
             };
-            if roster.epoch != epoch {
-                self.progress.send_replace(Progress { epoch: roster.epoch, ..Progress::default() });
-            } else if here == 0 {
+            if roster.epoch == epoch && here == 0 {
                 tokio::time::sleep(PAUSE).await;
             }
+            self.enter(roster.epoch);
             let lines = tokio::select! {
                 lines = self.connect(&roster, here) => lines,
                 () = self.outlive(roster.epoch) => continue,
@@ -144,12 +177,47 @@ impl Node {
             match lines {
                 Ok(Some(lines)) => {
                     self.progress.send_if_modified(|progress| progress.trouble.take().is_some());
-                    return Some(Session::start(self, roster, here, lines, mailbox));
+                    return Some(Session::start(self, roster, None, here, lines, mailbox));
                 }
                 Ok(None) => {}
                 Err(error) => self.note_trouble(format!("{error:#}")),
             }
         }
+    }
+
+    /// Waits for a move out of `epoch` that this runner is part of.
+    pub async fn successor(self: Arc<Self>, epoch: u64, mailbox: Arc<Mailbox>) -> Arc<Session> {
+        let mut direction = self.direction.subscribe();
+        loop {
+            if let Some(session) = self.join_move(Some(epoch), &mailbox).await {
+                return session;
+            }
+            direction.changed().await.expect("the node has the sender");
+        }
+    }
+
+    /// Connects to the runners of the move that is wanted, if there is one and it comes `from` this
+    /// runner's epoch, or else brings this runner in.
+    async fn join_move(
+        self: &Arc<Self>,
+        from: Option<u64>,
+        mailbox: &Arc<Mailbox>,
+    ) -> Option<Arc<Session>> {
+        let Direction { roster, next, .. } = self.direction.borrow().clone();
+        let (roster, next) = roster.zip(next)?;
+        let here = self
+            .position(&next)
+            .filter(|_| self.position(&roster).map(|_| roster.epoch) == from)?;
+        if self.last_move.load(Ordering::Relaxed) >= next.epoch {
+            return None;
+        }
+        let lines = tokio::select! {
+            lines = self.connect(&next, here) => lines,
+            () = self.outlive(next.epoch) => return None,
+        };
+        self.last_move.store(next.epoch, Ordering::Relaxed);
+        let lines = lines.map_err(|error| self.note_failed_move(next.epoch, format!("{error:#}")));
+        Some(Session::start(self.clone(), next, Some(&roster), here, lines.ok()??, mailbox.clone()))
     }
 
     /// A line to each other member, in their order. There are none if the first gives the attempt up.
@@ -198,7 +266,7 @@ impl Node {
             if let Some((_, call)) = self
                 .calls
                 .lock()
-                .extract_if(|holder, (call, _)| *holder == from.holder && wanted(call))
+                .extract_if(|(holder, _), (call, _)| *holder == from.holder && wanted(call))
                 .next()
             {
                 return call;

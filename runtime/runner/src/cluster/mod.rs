@@ -3,6 +3,7 @@
 
 mod gathering;
 mod master;
+mod reports;
 mod session;
 mod sightings;
 
@@ -10,28 +11,20 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 use std::{env, hint, process};
 
 use anyhow::{Context, Result, bail};
-use koel_engine::{
-    Control, Ending, MAX_PARALLELISM, Metrics, Plan, Report, Run, RunError, Settings,
-};
+use koel_engine::{MAX_PARALLELISM, Plan, Run, RunError, Settings};
 use koel_link::{Endpoint, Reader, Writer};
-use koel_protocol::{
-    Chain, Figures, FromRunner, Launch, Progress, Shape, ToRunner, VERSIONS, Wish,
-};
+use koel_protocol::{Launch, ToRunner, VERSIONS, Wish};
 use rustix::process::{Signal, kill_current_process_group, set_parent_process_death_signal};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::{Mutex, watch};
 
 use self::gathering::{Membership, Node};
 use self::master::Master;
-use crate::{Options, setbacks, store};
-
-/// How often the worker hears from the runner.
-const REPORT: Duration = Duration::from_millis(250);
+use self::reports::Reports;
+use crate::{Options, store};
 
 /// By this `koel submit` knows a topology without running it. See `RUNNER_MARK_REVERSED`.
 static MARK: &str = "\0Koel runner, protocol 1\0";
@@ -81,25 +74,15 @@ pub(crate) fn run(
     let mut settings =
         options.apply_on(launch.threads as usize, Settings { store, parallelism, ..settings });
     settings.threads = settings.threads.min(launch.threads as usize).clamp(1, MAX_PARALLELISM);
-    let shape = plan.shape(&settings)?;
-    let chains = shape
-        .chains
-        .into_iter()
-        .map(|(components, count)| Chain { components, parallelism: count as u32 });
-    let shape = Shape { chains: chains.collect(), fingerprint: shape.fingerprint };
-    let ready =
-        FromRunner::Ready(endpoint.address().context("the socket has no address")?.port(), shape);
+    let port = endpoint.address().context("the socket has no address")?.port();
 
-    let node = Node::start(launch.runner, endpoint, master.clone(), links.clone());
-    let reports = Arc::new(Reports {
-        writer: writer.into(),
-        node: node.clone(),
-        metrics: plan.metrics().clone(),
-    });
-    let run = Run::join(plan, settings, Arc::new(Membership(node.clone())))?;
+    let (node, plan) =
+        (Node::start(launch.runner, endpoint, master.clone(), links.clone()), Arc::new(plan));
+    let run = Run::join(plan.clone(), settings.clone(), Arc::new(Membership(node.clone())))?;
+    let reports = Arc::new(Reports { writer: writer.into(), node: node.clone(), plan, settings });
     let (control, its_reports) = (run.control(), reports.clone());
     links.spawn(async move {
-        let _gone = its_reports.attend(ready, reader, control).await;
+        let _gone = its_reports.attend(port, reader, control).await;
         // No runner, and nothing that it has started, outlives its worker.
         let _ = kill_current_process_group(Signal::KILL);
         process::exit(1);
@@ -108,7 +91,7 @@ pub(crate) fn run(
     set_parent_process_death_signal(Some(Signal::CONT))?;
     let outcome = run.wait();
     wait(&links, async move { reports.send().await })?;
-    match (outcome, node.direction.borrow().1) {
+    match (outcome, node.direction.borrow().wish) {
         (_, Wish::Exit { failed }) => {
             Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
         }
@@ -130,68 +113,6 @@ async fn greet(
     let endpoint =
         Endpoint::listen((launch.bind, 0).into(), &launch.credentials, launch.ports.clone())?;
     Ok((launch, endpoint, reader, writer))
-}
-
-/// The runner's side of its talk with the worker.
-struct Reports {
-    writer: Mutex<Writer<OwnedWriteHalf>>,
-    node: Arc<Node>,
-    metrics: Arc<Metrics>,
-}
-
-impl Reports {
-    /// Returns only when the worker is gone.
-    async fn attend(
-        &self,
-        ready: FromRunner,
-        mut reader: Reader<OwnedReadHalf>,
-        control: Control,
-    ) -> Result<()> {
-        self.writer.lock().await.send(&ready).await?;
-        let mut progress: watch::Receiver<Progress> = self.node.progress.subscribe();
-        loop {
-            tokio::select! {
-                () = reader.stirs() => self.follow(reader.receive().await?, &control)?,
-                _ = progress.changed() => {}
-                () = tokio::time::sleep(REPORT) => {}
-            }
-            self.send().await?;
-        }
-    }
-
-    fn follow(&self, order: ToRunner, control: &Control) -> Result<()> {
-        match order {
-            ToRunner::Renewed(credentials) => self.node.endpoint.renew(&credentials)?,
-            ToRunner::Direct(roster, wish) => {
-                match wish {
-                    Wish::Run | Wish::Pause => control.set_paused(wish == Wish::Pause),
-                    Wish::Stop => control.stop(),
-                    Wish::Exit { .. } => {}
-                }
-                self.node.direction.send_replace((roster, wish));
-                if let Wish::Exit { .. } = wish {
-                    control.abort();
-                }
-            }
-            ToRunner::Launch(_) | ToRunner::Report => {}
-        }
-        Ok(())
-    }
-
-    async fn send(&self) -> Result<()> {
-        let mut writer = self.writer.lock().await;
-        let mut progress = self.node.progress.borrow().clone();
-        progress.trouble = progress.trouble.or_else(|| self.node.master.trouble());
-        let report = Report::of(&self.metrics, Ending::Stopped, Duration::ZERO);
-        let figures = Figures {
-            setbacks: setbacks(&report).map(|(name, count)| (name.into(), count)).collect(),
-            state: self.metrics.state_sizes(),
-            emitted: report.emitted,
-            counters: report.counters,
-            checkpoints: report.checkpoints,
-        };
-        Ok(writer.send(&FromRunner::Status(progress, figures)).await?)
-    }
 }
 
 #[cfg(test)]

@@ -7,21 +7,23 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use futures_util::future::try_join_all;
+use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::FuturesUnordered;
-use koel_engine::{Letter, MAX_BATCH, Mailbox, Team};
+use koel_engine::{Agreements, Arrangement, Gauge, Letter, MAX_BATCH, Mailbox, Team};
 use koel_link::{Channel, Connection, Error};
 use koel_protocol::{Refusal, Roster};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, oneshot};
 
 use super::gathering::{Line, Node};
+use super::reports::{Gauges, for_engine};
 use super::sightings::Sighting;
 use super::wait;
 
@@ -47,18 +49,36 @@ pub(super) struct Session {
     node: Arc<Node>,
     roster: Roster,
     here: usize,
-    homes: Vec<usize>,
+    arrangement: Arrangement,
+    before: Option<Arrangement>,
     /// By number, with none for this runner.
     peers: Vec<Option<Peer>>,
     mailbox: Arc<Mailbox>,
-    agreed: Mutex<HashMap<String, Bytes>>,
+    agreed: Mutex<Agreements>,
     disbanded: Notify,
 }
 
+/// The executors of `roster`, with its runners numbered as in `team`.
+fn arrangement(roster: &Roster, team: &Roster) -> Arrangement {
+    let numbers: HashMap<_, _> = team.members.iter().map(|member| member.runner).zip(0..).collect();
+    let starts = |starts: &[u8]| starts.iter().map(|&start| start.into()).collect();
+    Arrangement {
+        scale: for_engine(&roster.scale),
+        cuts: roster.cuts.iter().map(|(name, its)| (name.clone(), starts(its))).collect(),
+        homes: roster
+            .homes
+            .iter()
+            .map(|&home| numbers[&roster.members[home as usize].runner])
+            .collect(),
+    }
+}
+
 impl Session {
+    /// A move has the roster that it comes `from`.
     pub fn start(
         node: Arc<Node>,
         roster: Roster,
+        from: Option<&Roster>,
         here: usize,
         lines: Vec<Line>,
         mailbox: Arc<Mailbox>,
@@ -69,10 +89,20 @@ impl Session {
         });
         let (mut peers, ends): (Vec<_>, Vec<_>) = ends.unzip();
         peers.insert(here, None);
-        let homes = roster.homes.iter().map(|&home| home as usize).collect();
+        let (before, arrangement) =
+            (from.map(|from| arrangement(from, &roster)), arrangement(&roster, &roster));
         let (agreed, disbanded) = Default::default();
-        let session =
-            Arc::new(Self { node, roster, here, homes, peers, mailbox, agreed, disbanded });
+        let session = Arc::new(Self {
+            node,
+            roster,
+            here,
+            arrangement,
+            before,
+            peers,
+            mailbox,
+            agreed,
+            disbanded,
+        });
         tokio::spawn(session.clone().carry(ends));
         session
     }
@@ -165,10 +195,10 @@ impl Session {
         self.agreed.lock().entry(question).or_insert(proposal).clone()
     }
 
-    /// Asks all of `peers` at once, and returns the bodies of their answers.
-    fn ask(&self, peers: &[Option<Peer>], question: Question, body: Bytes) -> Result<Vec<Bytes>> {
-        let connections =
-            Vec::from_iter(peers.iter().flatten().map(|peer| peer.connection.clone()));
+    /// Asks the other `runners` at once, and returns the bodies of their answers.
+    fn ask(&self, runners: &[usize], question: Question, body: Bytes) -> Result<Vec<Bytes>> {
+        let peers = runners.iter().filter_map(|&runner| self.peers[runner].as_ref());
+        let connections = Vec::from_iter(peers.map(|peer| peer.connection.clone()));
         let answers = wait(&self.node.links, async move {
             let answers = connections.iter().map(async |connection| {
                 Ok(connection.open(&question, &body).await?.answer::<()>().await?.1)
@@ -186,6 +216,15 @@ impl Session {
     }
 }
 
+/// A team that is disbanded if the attempt that wanted it has ended meanwhile.
+struct Unclaimed(Option<Arc<Session>>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        self.0.take().inspect(|session| session.disband());
+    }
+}
+
 impl Team for Session {
     fn here(&self) -> usize {
         self.here
@@ -195,8 +234,36 @@ impl Team for Session {
         self.roster.members[self.here].worker.to_string()
     }
 
-    fn homes(&self) -> &[usize] {
-        &self.homes
+    fn size(&self) -> usize {
+        self.peers.len()
+    }
+
+    fn arrangement(&self) -> &Arrangement {
+        &self.arrangement
+    }
+
+    fn before(&self) -> Option<&Arrangement> {
+        self.before.as_ref()
+    }
+
+    fn successor(&self, mailbox: Arc<Mailbox>) -> BoxFuture<'static, Arc<dyn Team>> {
+        let (node, epoch, (mut tell, told)) =
+            (self.node.clone(), self.roster.epoch, oneshot::channel());
+        self.node.links.spawn(async move {
+            tokio::select! {
+                session = node.successor(epoch, mailbox) => drop(tell.send(Unclaimed(Some(session)))),
+                () = tell.closed() => {}
+            }
+        });
+        Box::pin(async {
+            told.await.ok().and_then(|mut it| it.0.take()).expect("it waits for ever") as _
+        })
+    }
+
+    fn watch(&self, all: Vec<Arc<Gauge>>) {
+        let mut gauges = self.node.gauges.lock();
+        let attempt = gauges.as_ref().map_or(0, |earlier| earlier.attempt + 1);
+        *gauges = Some(Gauges { epoch: self.roster.epoch, attempt, since: Instant::now(), all });
     }
 
     fn has_run(&self) -> bool {
@@ -210,20 +277,29 @@ impl Team for Session {
     }
 
     fn note_start(&self) {
+        self.node.enter(self.roster.epoch);
         self.node.progress.send_modify(|progress| progress.running = true);
+    }
+
+    fn note_failed_move(&self, why: String) {
+        self.node.note_failed_move(self.roster.epoch, why);
+    }
+
+    fn agreements(&self) -> Agreements {
+        self.agreed.lock().clone()
     }
 
     fn agree(&self, question: String, proposal: Bytes) -> Result<Bytes> {
         if self.here == 0 {
             return Ok(self.settle(question, proposal));
         }
-        Ok(self.ask(&self.peers[..1], Question::Agree(question), proposal)?.remove(0))
+        Ok(self.ask(&[0], Question::Agree(question), proposal)?.remove(0))
     }
 
-    fn check_shared(&self, files: &[PathBuf]) -> Result<()> {
-        for files in files.chunks(FILES_AT_ONCE).filter(|_| self.peers.len() > 1) {
+    fn check_shared(&self, files: &[PathBuf], runners: &[usize]) -> Result<()> {
+        for files in files.chunks(FILES_AT_ONCE).filter(|_| runners != [self.here]) {
             let sightings = files.iter().map(|path| Sighting::of(path)).collect::<Result<_>>()?;
-            let compared = self.ask(&self.peers, Question::Compare(sightings), Bytes::new());
+            let compared = self.ask(runners, Question::Compare(sightings), Bytes::new());
             compared.map_err(|error| anyhow!("{error}, unlike on worker `{}`", self.worker()))?;
         }
         Ok(())

@@ -34,7 +34,7 @@ const EXIT: Duration = Duration::from_secs(10);
 
 pub struct Keeper {
     site: Arc<Site>,
-    /// As it was at first. Only the roster, the wish and `has_run` change, and `orders` has those.
+    /// As it was at first. Only the direction and `has_run` change, and `orders` has those.
     assignment: Assignment,
     seat: Seat,
     orders: watch::Receiver<Assignment>,
@@ -117,7 +117,8 @@ impl Keeper {
     }
 
     async fn told_to_exit(&self) {
-        let _ = self.orders.clone().wait_for(|it| matches!(it.wish, Wish::Exit { .. })).await;
+        let _ =
+            self.orders.clone().wait_for(|it| matches!(it.direction.wish, Wish::Exit { .. })).await;
     }
 
     /// Lays out a new working folder with the side files, and returns the binary beside it.
@@ -203,7 +204,7 @@ impl Keeper {
         });
         let (ready, state) = report.unwrap_or_default();
         Ok(match parting {
-            _ if matches!(self.orders.borrow().wish, Wish::Exit { .. }) => End::AsTold,
+            _ if matches!(self.orders.borrow().direction.wish, Wish::Exit { .. }) => End::AsTold,
             Parting::Outgrew(limit) => {
                 End::Hopeless(match state.iter().max_by_key(|(_, size)| **size) {
                     Some((name, &size)) => format!(

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use koel_link::{Error, Reader, Writer};
-use koel_protocol::{
-    Assignment, FromRunner, Launch, Progress, RunnerId, RunnerState, ToRunner, VERSIONS,
-};
+use koel_protocol::{FromRunner, Launch, Progress, RunnerId, RunnerState, ToRunner, VERSIONS};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -95,11 +93,11 @@ impl Keeper {
             parallelism: self.assignment.parallelism,
         };
         writer.send(&ToRunner::Launch(launch.into())).await?;
-        let FromRunner::Ready(port, shape) = reader.receive().await? else {
+        let FromRunner::Ready(port) = reader.receive().await? else {
             return Err(Parting::Hopeless("the runner spoke out of turn".into()));
         };
         let (address, progress) = (format!("{}:{port}", site.host), Progress::default());
-        self.set_state(RunnerState::Ready { runner, address, shape, progress });
+        self.set_state(RunnerState::Ready { runner, address, shape: None, progress });
         Ok((reader, writer))
     }
 
@@ -111,12 +109,17 @@ impl Keeper {
                 continue;
             }
             silent = 0;
-            let FromRunner::Status(latest, figures) = reader.receive().await? else { continue };
-            self.site.board.edit(self.seat, |report| {
-                report.figures = self.redaction.figures(figures);
-                if let RunnerState::Ready { progress, .. } = &mut report.state {
-                    *progress = self.redaction.progress(latest);
+            let message = reader.receive().await?;
+            self.site.board.edit(self.seat, |report| match (message, &mut report.state) {
+                (FromRunner::Status(latest, figures), RunnerState::Ready { progress, .. }) => {
+                    (report.figures, *progress) =
+                        (self.redaction.figures(figures), self.redaction.progress(latest));
                 }
+                (FromRunner::Shaped(scale, its), RunnerState::Ready { shape, .. }) => {
+                    *shape = Some((scale, its))
+                }
+                (FromRunner::Used(usage), _) => report.usage = usage,
+                _ => {}
             });
         }
         Ok(Parting::Silent)
@@ -140,10 +143,7 @@ impl Keeper {
                     return Ok(Parting::Outgrew(limit));
                 }
                 Ok(()) = credentials.changed() => ToRunner::Renewed(credentials.borrow_and_update().clone()),
-                Ok(()) = orders.changed() => {
-                    let Assignment { roster, wish, .. } = &*orders.borrow_and_update();
-                    ToRunner::Direct(roster.clone(), *wish)
-                }
+                Ok(()) = orders.changed() => ToRunner::Direct(orders.borrow_and_update().direction.clone().into()),
             };
             writer.send(&message).await?;
         }

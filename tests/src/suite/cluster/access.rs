@@ -65,6 +65,15 @@ fn a_certificate_allows_only_what_its_role_does() {
     for line in ["kill t", "rotate-token", "revoke w0", "grant me --role=admin --output=me.toml"] {
         assert_has(refusal(&mut as_viewer(line)), "the role `read-only` may not");
     }
+    assert_has(
+        refusal(&mut cluster.koel(&["grant", "w0", "--role=admin", "--output=w0.toml"])),
+        "in use",
+    );
+    assert_has(
+        refusal(&mut cluster.koel(&["grant", "me", "--role=admin", "--output=no/me.toml"])),
+        "cannot write",
+    );
+    assert!(!cluster.tell(&["certificates"]).contains("me "));
     cluster.tell(&["revoke", "viewer"]);
     assert_has(refusal(&mut as_viewer("workers")), "`viewer` has been revoked");
 }

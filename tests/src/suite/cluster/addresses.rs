@@ -33,7 +33,7 @@ fn a_worker_calls_a_host_name_and_advertises_another_address_than_it_binds() {
 fn a_cluster_works_over_ipv6() {
     let mut host = Host::network(1).remove(0);
     host.ip = "[::1]".into();
-    let mut cluster = Cluster::start(&programs(), host.clone(), &[]);
+    let mut cluster = master_on(&host, &[]);
     (0..2).for_each(|_| cluster.join(&host, &[]));
     assert!(addresses(&cluster).iter().all(|address| address.starts_with("[::1]:")));
     counts_words(&cluster);
@@ -43,7 +43,7 @@ fn a_cluster_works_over_ipv6() {
 #[ignore = "takes root, iproute2 and nftables"]
 fn a_firewall_need_only_open_the_masters_port_and_the_workers_range() {
     let hosts = Host::network(3);
-    let mut cluster = Cluster::start(&programs(), hosts[0].clone(), &[]);
+    let mut cluster = master_on(&hosts[0], &[]);
     for host in &hosts[1..] {
         host.drop_packets("udp dport != 7500-7502");
         cluster.join(host, &["--ports=7500-7502"]);

@@ -97,6 +97,13 @@ fn settings_come_from_a_flag_then_the_environment_then_a_file() {
     worker.restart();
     assert!(!worker.exit().success());
     assert_has(worker.log(), "worker.toml: there is no setting `colour`");
+    let mut confused =
+        cluster.launch("v", &Host::loopback(), &["--config", &path(&cluster, "master/join-token")]);
+    assert!(
+        !confused.exit().success()
+            && confused.log().contains("line 1")
+            && !confused.log().contains("koel1.")
+    );
 }
 
 #[test]

@@ -2,9 +2,11 @@
 
 mod access;
 mod addresses;
+mod balancer;
 mod commands;
 mod failures;
 mod guarantees;
+mod moves;
 mod network;
 mod refusals;
 mod runners;
@@ -23,14 +25,19 @@ use super::{lines_in, wait_until};
 
 const OFTEN: &str = "--checkpoint-interval=100ms";
 
+/// Its executors move only when a test says so.
 fn cluster(workers: usize) -> Cluster {
     cluster_with(workers, &[], &[])
 }
 
 fn cluster_with(workers: usize, master_flags: &[&str], worker_flags: &[&str]) -> Cluster {
-    let mut cluster = Cluster::start(&programs(), Host::loopback(), master_flags);
+    let mut cluster = master_on(&Host::loopback(), master_flags);
     (0..workers).for_each(|_| cluster.join(&Host::loopback(), worker_flags));
     cluster
+}
+
+fn master_on(host: &Host, flags: &[&str]) -> Cluster {
+    Cluster::start(&programs(), host.clone(), &[flags, &["--balancer=round-robin"]].concat())
 }
 
 fn binary(name: &str) -> String {

@@ -3,7 +3,7 @@
 use super::*;
 
 fn cluster_on(hosts: &[Host]) -> Cluster {
-    let mut cluster = Cluster::start(&programs(), hosts[0].clone(), &[]);
+    let mut cluster = master_on(&hosts[0], &[]);
     hosts[1..].iter().for_each(|host| cluster.join(host, &[]));
     cluster
 }

@@ -43,7 +43,7 @@ fn a_runner_that_outgrows_its_limit_is_stopped_and_its_largest_state_named() {
 }
 
 #[test]
-fn with_no_limit_the_largest_runner_is_stopped_before_the_worker_is_full() {
+fn with_no_limit_the_runner_that_grows_is_stopped_before_the_worker_is_full() {
     beside_a_bystander(&["--memory=250MiB"], |cluster| {
         let message = refusal(&mut submit(cluster, "fixture --name big --wait -- hoard"));
         assert_has(&message, "what is left of the worker's 250.0 MiB");
