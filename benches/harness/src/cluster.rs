@@ -16,7 +16,11 @@ use std::{
 use koel_rig::{Cluster, Daemon, Host, output_of};
 use koel_workloads::Work;
 
-use crate::{Outcome, expected::Expected, statistics::Sample};
+use crate::{
+    Outcome,
+    expected::Expected,
+    statistics::{Measure, Sample},
+};
 
 /// How long the input of a failover lasts.
 const FAILOVER_SECONDS: usize = 8;
@@ -103,5 +107,5 @@ pub fn fail_over(programs: &Path, work: &Work, expected: &Expected) -> Outcome<S
     counts.sort_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
     expected.check(&String::from_iter(counts.iter().map(|(word, n)| format!("{word}\t{n}\n"))))?;
     let resumed = arrivals.into_iter().find(|time| *time > noticed).ok_or("no output followed")?;
-    Ok(Sample { recovery: Some((resumed - killed).as_secs_f64()), ..Sample::default() })
+    Ok(Sample::with(&[(Measure::Recovery, (resumed - killed).as_secs_f64())]))
 }

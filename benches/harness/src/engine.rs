@@ -15,6 +15,12 @@ pub enum Engine {
     /// Koel without the feature whose cost a row measures. It runs whenever Koel does
     #[value(skip)]
     Baseline,
+    /// Koel with the first stage of its balancer alone. It runs whenever Koel does
+    #[value(skip)]
+    Paper,
+    /// Koel with executors placed in turn. It runs whenever Koel does
+    #[value(skip)]
+    RoundRobin,
     /// Timely Dataflow
     Timely,
     /// Renoir
@@ -34,7 +40,11 @@ impl Engine {
 
     /// The engine whose programs this one runs.
     pub fn built_as(self) -> Self {
-        if self == Self::Baseline { Self::Koel } else { self }
+        if matches!(self, Self::Baseline | Self::Paper | Self::RoundRobin) {
+            Self::Koel
+        } else {
+            self
+        }
     }
 
     /// Whether it runs on the JVM, and so reports its own time to leave start-up out.
@@ -46,8 +56,8 @@ impl Engine {
     pub fn build(self, layout: &Layout) -> Outcome<()> {
         let id = self.id();
         match self {
-            Self::Koel | Self::Baseline => {
-                let args = "--workspace --example wordcount --bin koel-rows --bin koel --bin koel-master --bin koel-worker";
+            Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin => {
+                let args = "--workspace --example wordcount --bin koel-rows --bin workloads --bin koel --bin koel-master --bin koel-worker";
                 cargo_build(&layout.root, &layout.target, args)
             }
             Self::Timely | Self::Renoir | Self::Loop => {
@@ -77,12 +87,17 @@ impl Engine {
         let id = self.id();
         let release = layout.target.join("release");
         let mut command: Vec<OsString> = match (self, &task.work) {
-            (Self::Koel | Self::Baseline, Work::WordCount(file)) => {
+            (
+                Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin,
+                Work::WordCount(file),
+            ) => {
                 let example = release.join("examples/wordcount");
                 let threads = task.threads.to_string();
                 return vec![example.into(), file.into(), "--threads".into(), threads.into()];
             }
-            (Self::Koel | Self::Baseline, _) => vec![release.join("koel-rows").into()],
+            (Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin, _) => {
+                vec![release.join("koel-rows").into()]
+            }
             (Self::Timely | Self::Renoir | Self::Loop, _) => {
                 vec![layout.rust_peers.join(format!("target/release/{id}-rows")).into()]
             }
@@ -109,7 +124,7 @@ impl Engine {
     pub fn version(self, layout: &Layout) -> Option<String> {
         let id = self.id();
         let (file, before, after) = match self {
-            Self::Baseline | Self::Loop => return None,
+            Self::Baseline | Self::Paper | Self::RoundRobin | Self::Loop => return None,
             Self::Koel | Self::Timely | Self::Renoir => {
                 let folder = if self == Self::Koel { &layout.root } else { &layout.rust_peers };
                 let before = format!("name = \"{id}\"\nversion = \"");
@@ -132,6 +147,8 @@ impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Baseline => f.write_str("Koel without"),
+            Self::Paper => f.write_str("paper"),
+            Self::RoundRobin => f.write_str("round-robin"),
             _ => fmt::Debug::fmt(self, f),
         }
     }

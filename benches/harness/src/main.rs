@@ -1,11 +1,14 @@
 //! Runs Koel beside its peers, checks every result and prints the tables.
 
+mod balance;
 mod cluster;
 mod engine;
 mod expected;
 mod layout;
 mod meter;
 mod options;
+mod planner;
+mod plot;
 mod report;
 mod row;
 mod statistics;
@@ -34,6 +37,10 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Outcome<()> {
+    if options.filter == planner::NAME {
+        planner::print(options.size());
+        return Ok(());
+    }
     let layout = Layout::find()?;
     let rows = row::select(row::all(&layout.scratch, options.size()), &options.filter)?;
     rows.iter().flat_map(Row::texts).try_for_each(text::prepare)?;
@@ -64,5 +71,8 @@ fn run(options: &Options) -> Outcome<()> {
         report.add(row, samples);
     }
     print!("{report}");
+    if options.filter.is_empty() {
+        planner::print(options.size());
+    }
     Ok(())
 }

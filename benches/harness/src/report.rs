@@ -106,7 +106,10 @@ fn write_row(f: &mut fmt::Formatter<'_>, row: &Row, samples: &Samples) -> fmt::R
         let mut cells = vec![engine.to_string(), samples.runs(engine).to_string()];
         for &measure in row.measures {
             let summary = samples.summary(engine, measure);
-            cells.push(summary.map_or("not run".into(), |summary| measure.summarise(summary)));
+            cells.push(summary.map_or(
+                if samples.runs(engine) == 0 { "not run" } else { "" }.into(),
+                |summary| measure.summarise(summary),
+            ));
             if measure.has_lead() {
                 let lead = samples.lead(engine, measure).filter(|_| engine != Engine::Koel);
                 cells.push(lead.map_or(String::new(), |lead| format!("{} ×", rounded(lead))));

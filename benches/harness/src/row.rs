@@ -6,6 +6,7 @@ use koel_workloads::{Orders, Pace, Spread, Task, Work};
 
 use crate::{
     Outcome,
+    balance::{self, Experiment},
     engine::Engine::{self, Baseline, Flink, Koel, Loop, Renoir, Storm, Timely},
     statistics::Measure::{self, Checkpoints, P50, P99, P999, PeakMemory, Rate, Recovery},
     target::Target,
@@ -54,6 +55,8 @@ pub enum Venue {
     Namespaces,
     /// On three workers, of which one is killed.
     Failover,
+    /// On workers that cgroups hold to parts of a core.
+    Balance(Experiment),
 }
 
 /// Something that Koel can run with or without.
@@ -102,6 +105,9 @@ pub fn all(texts: &Path, size: Size) -> Vec<Row> {
         ),
         recovery(&Text::Once.path(texts, size)),
     ]
+    .into_iter()
+    .chain(balance::rows(|| wordcount(&Text::FortyTimes.path(texts, size)), size))
+    .collect()
 }
 
 /// The rows whose name contains `filter`, of which there must be one.

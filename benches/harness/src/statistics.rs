@@ -17,8 +17,8 @@ pub struct Sample {
     pub latencies: Histogram,
     /// How many checkpoints completed.
     pub checkpoints: u32,
-    /// The seconds without output after a fault, if there was one.
-    pub recovery: Option<f64>,
+    /// The figures that only some rows have.
+    pub others: Vec<(Measure, f64)>,
 }
 
 /// Every engine's runs of one row.
@@ -36,6 +36,14 @@ pub enum Measure {
     Checkpoints,
     /// The seconds from a fault to the next output.
     Recovery,
+    /// The mean latency, in milliseconds.
+    Latency,
+    /// The most seconds from a change in the cluster to the first move that follows.
+    Adaptation,
+    /// The greatest latency during moves, in milliseconds.
+    Stall,
+    /// The number of moves.
+    Moves,
     /// The median latency, in microseconds.
     P50,
     /// The 99th percentile of latency, in microseconds.
@@ -53,6 +61,13 @@ pub struct Summary {
     pub min: f64,
     /// The greatest.
     pub max: f64,
+}
+
+impl Sample {
+    /// A sample with only these figures.
+    pub fn with(others: &[(Measure, f64)]) -> Self {
+        Self { others: others.into(), ..Self::default() }
+    }
 }
 
 impl Samples {
@@ -88,7 +103,10 @@ impl Measure {
 
     /// Whether engines are compared by it. Otherwise it only shows what a run did.
     pub fn has_lead(self) -> bool {
-        !matches!(self, Self::Checkpoints | Self::Recovery)
+        !matches!(
+            self,
+            Self::Checkpoints | Self::Recovery | Self::Adaptation | Self::Stall | Self::Moves
+        )
     }
 
     /// What the figure counts.
@@ -97,7 +115,9 @@ impl Measure {
             Self::Rate => "M tuples/s",
             Self::PeakMemory => "MiB",
             Self::Checkpoints => "completed",
-            Self::Recovery => "s",
+            Self::Recovery | Self::Adaptation => "s",
+            Self::Latency | Self::Stall => "ms",
+            Self::Moves => "made",
             Self::P50 | Self::P99 | Self::P999 => "µs",
         }
     }
@@ -115,7 +135,11 @@ impl Measure {
     }
 
     fn figure(self, value: f64) -> String {
-        if self == Self::Checkpoints { value.to_string() } else { rounded(value) }
+        if matches!(self, Self::Checkpoints | Self::Moves) {
+            value.to_string()
+        } else {
+            rounded(value)
+        }
     }
 
     fn of(self, sample: &Sample) -> Option<f64> {
@@ -124,7 +148,9 @@ impl Measure {
             Self::Rate => Some(sample.rate / 1e6),
             Self::PeakMemory => Some(sample.peak_bytes / f64::from(1 << 20)),
             Self::Checkpoints => Some(sample.checkpoints.into()),
-            Self::Recovery => sample.recovery,
+            Self::Recovery | Self::Latency | Self::Adaptation | Self::Stall | Self::Moves => {
+                sample.others.iter().find(|(measure, _)| *measure == self).map(|(_, value)| *value)
+            }
             Self::P50 => micros(0.5),
             Self::P99 => micros(0.99),
             Self::P999 => micros(0.999),
@@ -157,6 +183,10 @@ impl fmt::Display for Measure {
             Self::PeakMemory => "peak memory",
             Self::Checkpoints => "checkpoints",
             Self::Recovery => "recovery",
+            Self::Latency => "mean latency",
+            Self::Adaptation => "adaptation",
+            Self::Stall => "stall",
+            Self::Moves => "moves",
             Self::P50 => "p50",
             Self::P99 => "p99",
             Self::P999 => "p99.9",

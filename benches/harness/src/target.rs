@@ -79,6 +79,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { measure, factor, rivals, .. } = *self;
         let whose = match rivals {
+            [] if factor == 0.0 => return write!(f, "no {measure} in any run"),
             [] => return write!(f, "{measure} within {factor} {} in every run", measure.unit()),
             [Engine::Baseline] => "Koel's own without".into(),
             [rival] => format!("{rival}'s"),
@@ -157,9 +158,9 @@ mod tests {
     fn a_limit_holds_for_the_worst_run() {
         let judge = |seconds: [f64; 3]| {
             let mut samples = Samples::default();
-            seconds.map(Some).into_iter().for_each(|recovery| {
-                samples.add(Koel, Sample { recovery, ..Sample::default() });
-            });
+            seconds
+                .iter()
+                .for_each(|&it| samples.add(Koel, Sample::with(&[(Measure::Recovery, it)])));
             Target::limit(Measure::Recovery, 3.0).judge(&samples)
         };
         assert_eq!(

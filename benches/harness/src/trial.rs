@@ -6,7 +6,9 @@ use koel_rig::Host;
 use koel_workloads::Task;
 
 use crate::{
-    Outcome, cluster,
+    Outcome,
+    balance::Bench,
+    cluster,
     engine::Engine,
     expected::Expected,
     layout::Layout,
@@ -30,11 +32,13 @@ pub fn run_row(
         expected_on_jvm: row.jvm_work.as_ref().map(Expected::of).transpose()?,
         threads: options.threads.get(),
         layout,
+        bench: Bench::new(layout, options.size()),
     };
 
     let mut samples = Samples::default();
+    let most_runs = if let Venue::Balance(it) = row.venue { it.most_runs() } else { usize::MAX };
     let entrants = row.engines.iter().filter(|engine| engines.contains(&engine.built_as()));
-    let entrants = entrants.map(|&engine| (engine, options.runs(engine)));
+    let entrants = entrants.map(|&engine| (engine, options.runs(engine).min(most_runs)));
     for engine in alternate(entrants.collect()) {
         let sample =
             trial.run(engine).map_err(|error| format!("{engine} in {}: {error}", row.name))?;
@@ -42,6 +46,7 @@ pub fn run_row(
         eprintln!("{}: {engine}: {}", row.name, figures.join(", "));
         samples.add(engine, sample);
     }
+    trial.bench.plot()?;
     Ok(samples)
 }
 
@@ -65,6 +70,7 @@ struct Trial<'a> {
     expected_on_jvm: Option<Expected>,
     threads: usize,
     layout: &'a Layout,
+    bench: Bench,
 }
 
 impl Trial<'_> {
@@ -76,6 +82,9 @@ impl Trial<'_> {
             Venue::Process => return self.run_process(engine),
             Venue::Failover => {
                 return cluster::fail_over(&programs, &self.row.work, &self.expected);
+            }
+            Venue::Balance(experiment) => {
+                return self.bench.run(experiment, engine, &self.row.work, &self.expected);
             }
             Venue::Loopback => vec![Host::loopback(); self.threads],
             Venue::Namespaces => Host::network(self.threads),
@@ -123,7 +132,7 @@ impl Trial<'_> {
             peak_bytes: usage.peak_bytes,
             latencies: reported.latencies,
             checkpoints: reported.checkpoints.unwrap_or(0),
-            recovery: None,
+            others: Vec::new(),
         })
     }
 }
