@@ -105,8 +105,10 @@ impl Meter {
         self.disks.refresh_specifics(true, disk_traffic());
         self.networks.refresh(true);
         let sharing = self.quota.iter().flat_map(Quota::processes).map(Pid::from_u32);
-        let runners = BTreeSet::from_iter(runners.iter().copied().map(Pid::from_u32));
-        let pids = BTreeSet::from_iter(sharing.chain([own_pid()]).chain(runners.iter().copied()));
+        // What the worker itself takes, as for a download, passes.
+        let runners =
+            BTreeSet::from_iter(runners.iter().copied().map(Pid::from_u32).chain([own_pid()]));
+        let pids = BTreeSet::from_iter(sharing.chain(runners.iter().copied()));
         // With those of the last time, so that the ones which have gone are forgotten.
         let known = BTreeSet::from_iter(self.system.processes().keys().chain(&pids).copied());
         let figures = ProcessRefreshKind::nothing()

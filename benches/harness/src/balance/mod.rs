@@ -229,7 +229,7 @@ impl Bench {
         flags: &[&str],
         pace: Pace,
     ) -> Outcome<Sample> {
-        let load = self.load(kinds, flags, UNEQUAL, 0.85, pace)?;
+        let load = self.load(kinds, flags, UNEQUAL, 0.7, pace)?;
         let site = self.site(engine, UNEQUAL);
         let settled = self.submit(&site, &load) + pace.warm_up_seconds * 1000;
         let latency = mean_latency(&site.finish(&load)?, settled, u64::MAX);

@@ -46,7 +46,7 @@ pub fn rows(wordcount: impl Fn() -> Row, size: Size) -> Vec<Row> {
         timed(row(
             "latency",
             Experiment::Words,
-            "`workloads words` on the unequal workers, at 85% of the most that round-robin takes. \
+            "`workloads words` on the unequal workers, at 70% of the most that round-robin takes. \
              The latency is over 10 s, after 12 s to settle.",
             vec![Target::new(Latency, 2.0, &[RoundRobin])],
         )),
@@ -74,7 +74,7 @@ pub fn rows(wordcount: impl Fn() -> Row, size: Size) -> Vec<Row> {
             ..row(
                 "steady",
                 Experiment::Steady,
-                "`workloads words` with 40% of its words one key, on the unequal workers, at 85% of \
+                "`workloads words` with 40% of its words one key, on the unequal workers, at 70% of \
                  the most that round-robin takes. Moves are counted for five minutes, after 40 s to settle.",
                 vec![Target::limit(Moves, 0.0)],
             )

@@ -19,7 +19,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// So many looks in a row must find a gain.
 const CONFIRMATIONS: u32 = 3;
 /// The gain that a move must promise, at first and at most. The bar rises whenever one disappoints.
-const BAR: f64 = 0.15;
+const BAR: f64 = 0.08;
 const HIGHEST_BAR: f64 = 1.0;
 /// What a user's request must promise.
 const ASKED_BAR: f64 = 0.02;

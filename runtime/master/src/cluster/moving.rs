@@ -312,9 +312,7 @@ impl Seating {
         let Move { layout, reason, predicted_gain, roster, .. } = done;
         let (mut changes, _) = compare(&self.layout, &layout);
         let roster = roster.expect("its runners have changed over");
-        let news = reason
-            .iter()
-            .map(|why| format!("epoch {} has {} changes: {why}", roster.epoch, changes.len()));
+        let news = reason.iter().map(|why| format!("moved to epoch {}: {why}", roster.epoch));
         let (news, moves) = (news.collect(), &mut self.moves);
         if let Some(reason) = reason {
             let more = changes.len().saturating_sub(CHANGES_SHOWN);

@@ -16,6 +16,8 @@ use super::{Cluster, Topology};
 const PLANNED_MEMORY: f64 = 0.75;
 /// The part of the cluster's cores that a topology is taken to need until it is measured.
 const GUESS: f64 = 0.25;
+/// A worker that has more of its cores than this has them all. The rest is noise.
+const NEARLY_ALL: f64 = 0.85;
 /// The part of its network that a worker's runners would get however much others want it.
 const FAIR_SHARE: f64 = 0.25;
 
@@ -85,7 +87,9 @@ impl Cluster {
             Vec::from_iter(self.workers.all.iter().filter(|(name, _)| self.workers.is_up(name)));
         let numbers = BTreeMap::from_iter(up.iter().map(|(name, _)| *name).zip(0..));
         let capacities = Vec::from_iter(up.iter().map(|(_, worker)| {
-            let mut has = worker.available;
+            let (mut has, all) =
+                (worker.available, amounts(worker.enrolment.registration.capacity));
+            has[CPU] = if has[CPU] > all[CPU] * NEARLY_ALL { all[CPU] } else { has[CPU] };
             has[MEMORY] *= PLANNED_MEMORY;
             has.map(|amount| amount.max(1e-3))
         }));

@@ -10,6 +10,7 @@ mod moves;
 mod network;
 mod refusals;
 mod runners;
+mod sample;
 
 use std::fs::{self, File};
 use std::io::Write;
