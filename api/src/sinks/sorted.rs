@@ -33,7 +33,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
             text: String::new(),
             lines: Vec::new(),
         });
-        runs.global().sink(name, Merger { name: name.into(), runs: Vec::new(), saved: 0 })
+        runs.global().sink(name, Merger { name: String::new(), runs: Vec::new(), saved: 0 })
     }
 }
 
@@ -132,6 +132,12 @@ impl<K: Data> ExecutorState for Merger<K> {
 impl<K: Data + Ord> Bolt for Merger<K> {
     type Input = Run<K>;
     type Outputs = ();
+
+    /// The master tells repeats by the writer's name, so no two executors may share one.
+    fn open(&mut self, context: &mut Context) -> Result<()> {
+        self.name = format!("{}#{}", context.name(), context.index());
+        Ok(())
+    }
 
     fn execute(&mut self, run: &Run<K>, (): &mut ()) -> Result<()> {
         self.runs.push(run.clone());

@@ -28,7 +28,7 @@ pub enum Method {
     /// Both stages.
     #[default]
     Cuckoo,
-    /// The first stage alone.
+    /// The first stage alone, unless its placement does not fit in memory.
     Paper,
     /// In turn, as Storm does.
     RoundRobin,
@@ -84,7 +84,8 @@ impl Problem {
         }
         let random = &mut Random::seed_from_u64(seed);
         let (weights, mut placement) = shares::search(self, effort, random);
-        if method == Method::Cuckoo {
+        // Dealing in order may fail to fit what would fit in memory.
+        if method == Method::Cuckoo || self.overflow(&placement) > 0.0 {
             placement = search::improve(self, placement, with, effort, random);
         }
         Plan { placement, weights: Some(weights) }

@@ -41,6 +41,7 @@ proptest! {
         let plan = problem.plan(Method::Cuckoo, Effort(1.0), seed);
         if let Some(best) = best_peak(&problem) {
             prop_assert_eq!(problem.overflow(&plan.placement), 0.0);
+            prop_assert_eq!(problem.overflow(&problem.plan(Method::Paper, Effort(0.02), 0).placement), 0.0);
             prop_assert!(problem.lower_bound() <= best * (1.0 + 1e-9));
             prop_assert!(problem.peak(&plan.placement).ratio <= best * 1.03);
         }
@@ -83,6 +84,13 @@ fn the_paper_weighs_the_resource_that_is_in_demand() {
         assert_eq!(counts(&problem.plan(Method::Paper, Effort(1.0), 1)), shares);
         assert_eq!(counts(&problem.plan(Method::RoundRobin, Effort(1.0), 1)), [6, 6]);
     }
+}
+
+#[test]
+fn the_paper_fits_a_large_executor_that_comes_last() {
+    let mut problem = alike(&[[1.0, 100.0, 1.0, 1.0]; 2], [0.1, 30.0, 0.0, 0.0], 4);
+    problem.executors[3].demand[MEMORY] = 100.0;
+    assert_eq!(problem.overflow(&problem.plan(Method::Paper, Effort(0.02), 0).placement), 0.0);
 }
 
 #[test]

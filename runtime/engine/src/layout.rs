@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::edge::Spread;
 use crate::key::KEY_GROUPS;
-use crate::plan::{Component, Plan, Port};
+use crate::plan::{Component, Edge, Plan, Port};
 use crate::settings::Settings;
 use crate::tracking::MAX_PENDING;
 
@@ -145,7 +145,11 @@ impl Plan {
             let (head, is_spout) =
                 (chain.components[0], self.components[chain.components[0]].is_spout);
             ShapeChain {
-                components: own.map(|(_, it)| it.name().to_owned()).collect(),
+                components: own
+                    .map(|(_, it)| {
+                        format!("{}{}", it.name, if it.helper { "(sender)" } else { "" })
+                    })
+                    .collect(),
                 parallelism: chain.parallelism,
                 labels: components.flat_map(|it| it.labels.clone()).collect(),
                 is_spout,
@@ -157,10 +161,19 @@ impl Plan {
 }
 
 fn check_scale(plan: &Plan, scale: &Scale) -> Result<(), PlanError> {
+    let is_global = |name: &str| {
+        let is_its = |edge: &&Edge| {
+            plan.components[edge.to].name() == name && !plan.components[edge.to].helper
+        };
+        plan.edges.iter().filter(is_its).all(|edge| edge.spread == Spread::First)
+    };
     scale.iter().try_for_each(|(name, &parallelism)| match plan.find(name) {
         None => Err(PlanError::Setting(format!("the topology has no bolt named {name:?}"))),
         Some(component) if component.is_spout => Err(PlanError::Setting(format!(
             "`{name}` is a spout, whose parallelism only `koel update` can change"
+        ))),
+        Some(_) if is_global(name) => Err(PlanError::Setting(format!(
+            "`{name}` takes all its input in one executor, so more would only divide its state"
         ))),
         Some(_) if (1..=MAX_PARALLELISM).contains(&parallelism) => Ok(()),
         Some(_) => Err(PlanError::Parallelism(name.clone(), parallelism)),

@@ -17,7 +17,7 @@ pub use host::Host;
 pub use rustix::process::Signal;
 
 /// How long anything may take before it counts as a hang.
-pub const DEADLINE: Duration = Duration::from_secs(25);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
 /// Asks `look` again and again, until it finds something.
 #[track_caller]

@@ -202,7 +202,7 @@ impl Lifecycle {
             (Event::Committed, Phase::Committing(left)) => self.phase = Phase::Committing(left - 1),
             (_, phase) => assert_eq!(phase, Phase::Closing, "an answer came out of turn"),
         }
-        if self.started && self.phase != Phase::Closing {
+        if !matches!(self.phase, Phase::Opening(_) | Phase::Closing) {
             self.consider_flow(&mut effects);
         }
         if self.phase == Phase::Running {
@@ -255,11 +255,13 @@ impl Lifecycle {
 
     fn consider_barrier(&mut self, effects: &mut Vec<Effect>) {
         // The checkpoint must know all components, and commits must not wait for move after move.
-        if self.yielding && self.has_stored && self.asked.is_none() {
+        // Those that left in the last move would be counted by the next if they closed later.
+        let have_left = self.closed + self.run.executors >= self.run.everyone();
+        if self.yielding && self.has_stored && have_left && self.asked.is_none() {
             self.phase = Phase::Yielded;
             return;
         }
-        let mut due = mem::take(&mut self.due) || self.yielding;
+        let mut due = mem::take(&mut self.due) || (self.yielding && !self.has_stored);
         self.hurried = false;
         for spout in self.run.spouts.iter_mut().filter(|spout| spout.ending.is_none()) {
             // Asking comes first, because Ctrl-C also ends what feeds a pipe.

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use bytes::Bytes;
@@ -30,7 +30,8 @@ pub(crate) enum Bequest {
     Copied,
     /// The executor state of the executor with this index, out of so many.
     Items(usize, [usize; 2]),
-    Done,
+    /// That is all. Its next tick was this far off.
+    Done(usize, Option<Duration>),
 }
 
 /// An executor that arrives, as one step of one that leaves knows it.
@@ -113,11 +114,12 @@ impl Step {
         // After a failure the heirs must not start.
         let Some(items) = items else { return };
         let giver = [self.context.index, self.context.parallelism];
+        let tick = self.next_tick().map(|due| due.saturating_duration_since(Instant::now()));
         for heir in heirs {
             if let Some(items) = items.clone().filter(|_| heir.gets_items) {
                 heir.send(Bequest::Items(heir.step, giver), items);
             }
-            heir.send(Bequest::Done, Bytes::new());
+            heir.send(Bequest::Done(heir.step, tick), Bytes::new());
         }
     }
 }
@@ -213,7 +215,10 @@ impl Executor {
                     arrival.items.entry(step).or_insert_with(|| vec![Vec::new(); givers])[index]
                         .push(body)
                 }
-                Bequest::Done => arrival.giving -= 1,
+                Bequest::Done(step, tick) => {
+                    arrival.giving -= 1;
+                    tick.inspect(|&wait| self.steps[step].tick_by(now + wait));
+                }
             }
             self.pace.check_clock();
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::source::Source;
 use super::{Executor, Pause, Step, Turn};
+use crate::batch::MAX_BATCH;
 use crate::gauge::{Gauge, Wait};
 
 /// The least time between two measurements of the state.
@@ -31,7 +32,10 @@ impl Executor {
             let state = self.steps.iter_mut().map(Step::measure).sum();
             let has_items = |step: &Step| step.with(|it| Ok(it.state().is_some())).unwrap_or(true);
             // A spout with no position would start over.
-            let pinned = self.steps.iter().any(|step| step.context.pinned.get())
+            let pinned = self
+                .steps
+                .iter()
+                .any(|step| step.context.pinned.get() || step.largest_piece() > MAX_BATCH / 2)
                 || (matches!(self.source, Source::Spout(_)) && !has_items(&self.steps[0]));
             // Executor state may depend on which keys come, and would not follow them.
             let head = Some(&self.steps[0]).filter(|_| !self.steps.iter().any(has_items));

@@ -151,6 +151,18 @@ impl Step {
         self.next_tick
     }
 
+    /// Has the next tick come no later than this, if it has ticks.
+    pub fn tick_by(&mut self, time: Instant) {
+        self.next_tick =
+            self.context.tick.map(|_| self.next_tick.map_or(time, |due| due.min(time)));
+    }
+
+    /// About the most bytes that a move would have to send in one piece.
+    pub fn largest_piece(&self) -> usize {
+        let keyed = (self.size as usize).saturating_sub(self.saver.size);
+        self.saver.size.max(keyed / self.context.groups.len())
+    }
+
     pub fn stop_ticks(&mut self) {
         (self.context.tick, self.next_tick) = (None, None);
     }

@@ -122,57 +122,30 @@ impl<'a> Attempt<'a> {
             (writer, schedule) = (Some(thread), Some(Schedule { jobs, interval, completed }));
         }
         let (outset, address) = (self.outset(&restored), mailbox.coordinator.clone());
-        let (coordinator, mut concluded) =
-            Coordinator::new(outset, mailbox.foreman.clone(), team.clone(), schedule);
+        let (coordinator, concluded) =
+            Coordinator::new(outset, mailbox.foreman.clone(), team, schedule);
         let mut running = self.start(restored, Box::new(move |event| address.do_send(event)))?;
         let receiver = self.crew.coordinator.take().expect("an attempt is made once");
-        let mut next: Option<Crew> = None;
-        let conclusion = self.threads.system.block_on(async {
+        let (mut conclusion, next) = self.threads.system.block_on(async {
             Context::with_receiver(receiver).run(coordinator);
-            let mut conclusion = loop {
-                let gathered = async {
-                    match &mut next {
-                        None => Some(self.crew.successor().await),
-                        // Nothing but its severing can come before it is told to take over.
-                        Some(next) => Some(next.cue().await).and(None),
-                    }
-                };
-                next = tokio::select! {
-                    conclusion = &mut concluded => break conclusion.map_err(|_| RunError::Lost)?,
-                    gathered = gathered => gathered,
-                };
-                mailbox.coordinator.do_send(Event::Yield(next.is_some()));
-            };
-            if conclusion.yielded && next.is_none() {
-                mailbox.sever();
-                (conclusion.outcome, conclusion.severed) = (Err(RunError::Severed), true);
-            }
-            next.take_if(|_| !conclusion.yielded);
-            if next.is_none() {
-                team.as_ref().inspect(|team| team.disband());
-            }
-            if conclusion.severed {
-                conclusion.closed = (&mut running.closed).await.unwrap_or(false);
-            }
-            Ok::<_, RunError>(conclusion)
-        });
+            self.crew.lead(concluded).await.ok_or(RunError::Lost)
+        })?;
+        if conclusion.severed {
+            conclusion.closed = self.threads.system.block_on(&mut running.closed).unwrap_or(false);
+        }
         // A checkpoint that is being written may become the one to restart from.
         let written = writer.map_or(Ok(()), Writer::join).map_err(RunError::Store);
-        let Some((next, (team, next_team))) = next.and_then(|it| {
-            let teams = team.zip(it.team.clone())?;
-            Some((it, teams))
-        }) else {
-            return written.and(conclusion).map(|conclusion| (conclusion, None));
-        };
-        if let Err(error) = written {
-            self.threads.abandon(&mailbox, running.closed);
-            return Err(error);
+        match (written, next) {
+            (Ok(()), Some(next)) => {
+                next.tell_to_take_over(&self.crew);
+                Ok((conclusion, Some((next, running))))
+            }
+            (Err(error), Some(_)) => {
+                self.threads.abandon(&mailbox, running.closed);
+                Err(error)
+            }
+            (written, None) => written.map(|()| (conclusion, None)),
         }
-        match next_team.here() {
-            0 => _ = next.mailbox.cues.try_send(Cue::TakeOver(team.agreements())),
-            _ => Subject::TakeOver.send_value(&*next_team, 0, &team.agreements()),
-        }
-        Ok((conclusion?, Some((next, running))))
     }
 
     /// Does as the coordinator says, until the team is disbanded or a move takes over.

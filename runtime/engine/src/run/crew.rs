@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use actix::dev::channel::{self, AddressReceiver};
 use actix::{Actor, Addr};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
-use crate::coordinator::{Coordinator, Foreman};
-use crate::team::{Cluster, Cue, Mailbox, Team};
+use super::RunError;
+use crate::coordinator::{Conclusion, Coordinator, Event, Foreman};
+use crate::team::{Cluster, Cue, Mailbox, Subject, Team};
 
 /// Dropping it disbands the team.
 pub(super) struct Crew {
@@ -64,6 +65,45 @@ impl Crew {
             let Some(team) = team else { return std::future::pending().await };
             let next = team.successor(crew.mailbox.clone()).await;
             crew.with(next)
+        }
+    }
+
+    /// Waits for its coordinator's conclusion, and has that yield whenever a move's crew is ready.
+    /// Returns that crew too if it has, and otherwise disbands the team.
+    pub async fn lead(
+        &self,
+        mut concluded: oneshot::Receiver<Conclusion>,
+    ) -> Option<(Conclusion, Option<Self>)> {
+        let mut next: Option<Self> = None;
+        let mut conclusion = loop {
+            let gathered = async {
+                match &mut next {
+                    None => Some(self.successor().await),
+                    // Nothing but its severing can come before it is told to take over.
+                    Some(next) => Some(next.cue().await).and(None),
+                }
+            };
+            next = tokio::select! {
+                conclusion = &mut concluded => break conclusion.ok()?,
+                gathered = gathered => gathered,
+            };
+            self.mailbox.coordinator.do_send(Event::Yield(next.is_some()));
+        };
+        if conclusion.yielded && next.is_none() {
+            self.mailbox.sever();
+            (conclusion.outcome, conclusion.severed) = (Err(RunError::Severed), true);
+        }
+        next.take_if(|_| !conclusion.yielded);
+        self.team.iter().filter(|_| next.is_none()).for_each(|team| team.disband());
+        Some((conclusion, next))
+    }
+
+    /// Tells the runner that coordinates this move that the attempt `before` it has yielded.
+    pub fn tell_to_take_over(&self, before: &Self) {
+        let Some((team, before)) = self.team.as_deref().zip(before.team.as_deref()) else { return };
+        match team.here() {
+            0 => _ = self.mailbox.cues.try_send(Cue::TakeOver(before.agreements())),
+            _ => Subject::TakeOver.send_value(team, 0, &before.agreements()),
         }
     }
 

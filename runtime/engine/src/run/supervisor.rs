@@ -86,6 +86,9 @@ impl Supervisor {
                     }
                     continue;
                 }
+                Ok((Conclusion { started: false, closed: false, .. }, _)) if attempt.is_move() => {
+                    return Err(RunError::Severed);
+                }
                 led => led?,
             };
             attempt.crew.excuse = None;

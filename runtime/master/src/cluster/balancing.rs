@@ -16,6 +16,8 @@ use crate::placement::Placer;
 
 /// The time between two looks. The planner also rests for four times as long as it has worked.
 const PERIOD: Duration = Duration::from_secs(1);
+/// How long it waits for topologies that are moving or not measured. Then it plans around them.
+const SETTLING: Duration = Duration::from_secs(5);
 /// So many looks in a row must find a gain.
 const CONFIRMATIONS: u32 = 3;
 /// The gain that a move must promise, at first and at most. The bar rises whenever one disappoints.
@@ -39,6 +41,7 @@ pub(super) struct Balancing {
     pub link_cpu: f64,
     /// When to look next. While the planner is at work there is no such time.
     due: Option<Duration>,
+    unsettled_since: Option<Duration>,
     streak: u32,
     bar: f64,
     /// The workers, the topologies and the peak that the bar was raised for.
@@ -49,11 +52,12 @@ pub(super) struct Balancing {
 
 impl Default for Balancing {
     fn default() -> Self {
-        let (weights, streak, situation, peak, shortage) = Default::default();
+        let (weights, unsettled_since, streak, situation, peak, shortage) = Default::default();
         Self {
             weights,
             link_cpu: LINK_CPU,
             due: Some(Duration::ZERO),
+            unsettled_since,
             streak,
             bar: BAR,
             situation,
@@ -82,6 +86,14 @@ impl Inquiry {
     }
 }
 
+impl Topology {
+    /// Whether the balancer may move it unasked.
+    fn may_move(&self, now: Duration) -> bool {
+        let moves = &self.seating.moves;
+        self.phase == Phase::Active && !moves.is_busy() && moves.not_before <= now
+    }
+}
+
 impl Survey {
     fn describe(&self, Peak { worker, resource, .. }: Peak) -> String {
         format!("{} on worker `{}`", RESOURCES[resource], self.workers[worker])
@@ -100,7 +112,9 @@ impl Cluster {
             topology.seating.moves.current.is_some()
                 || (is_running && topology.measured().is_none())
         };
-        if active().any(is_unsettled) {
+        if !active().any(is_unsettled) {
+            self.balancing.unsettled_since = None;
+        } else if now < *self.balancing.unsettled_since.get_or_insert(now) + SETTLING {
             return None;
         }
         let asked = BTreeSet::from_iter(
@@ -111,9 +125,8 @@ impl Cluster {
         if traffic >= LEAST_TRAFFIC {
             self.balancing.link_cpu = cores / traffic;
         }
-        let may_move = |it: &Topology| match asked.is_empty() {
-            true => it.phase == Phase::Active && it.seating.moves.not_before <= now,
-            false => asked.contains(&it.name),
+        let may_move = |it: &Topology| {
+            if asked.is_empty() { it.may_move(now) } else { asked.contains(&it.name) }
         };
         let survey = self.survey(Open::Movable(&may_move));
         (self.balancing.peak, self.balancing.shortage) = (None, None);
@@ -175,9 +188,8 @@ impl Cluster {
     fn even_out(&mut self) -> bool {
         let workers = &self.workers;
         let started = self.topologies.iter_mut().filter_map(|(name, topology)| {
-            let may_move =
-                topology.phase == Phase::Active && topology.seating.moves.not_before <= workers.now;
-            let (layout, reason) = skew::remedy(topology, workers).filter(|_| may_move)?;
+            let (layout, reason) =
+                skew::remedy(topology, workers).filter(|_| topology.may_move(workers.now))?;
             topology.seating.moves.begin(layout, Some(reason), None, workers.now);
             Some(name.clone())
         });

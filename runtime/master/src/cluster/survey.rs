@@ -151,6 +151,7 @@ impl Cluster {
         let (homes, mut executors) = (&topology.next_layout().homes, Vec::new());
         let movable =
             topology.measured().filter(|_| matches!(open, Open::Movable(may) if may(topology)));
+        let movable = movable.filter(|measured| measured.fingerprint == shape.fingerprint);
         for chain in &shape.chains {
             let usable = BTreeSet::from_iter(
                 self.workers.usable(&topology.code, &chain.labels).map(|it| numbers[it]),

@@ -228,3 +228,44 @@ fn a_drained_worker_hands_over_all_that_it_has_and_the_coordination_too() {
         assert!(cluster.status("count").figures.emitted["lines"] > view.figures.emitted["lines"]);
     });
 }
+
+#[test]
+fn a_bolt_that_keeps_moving_still_ticks() {
+    let cluster = cluster_with(2, &[], &["--label=gpu"]);
+    start(&cluster, "fixture --name picky --parallelism 1 -- picky");
+    let mut workers = ["w0", "w1"].into_iter().cycle();
+    wait_until(|| {
+        cluster.tell(&[
+            "rebalance",
+            "picky",
+            &format!("--move=picky#0={}", workers.next().unwrap()),
+        ]);
+        cluster.tell(&["logs", "picky"]).contains("ticked")
+    });
+}
+
+#[test]
+fn counts_stay_exact_when_a_pause_a_stop_or_the_masters_death_falls_in_a_move() {
+    count_despite(&mut cluster(3), |cluster, _| {
+        assert_has(
+            refusal(&mut cluster.koel(&["rebalance", "count", "--parallelism=report=3"])),
+            "one executor",
+        );
+        for round in 0..6 {
+            let (epoch, wish) =
+                (cluster.status("count").epoch, format!("--parallelism=count={}", 7 + round));
+            let mut client =
+                in_background(cluster, "moved", cluster.koel(&["rebalance", "count", &wish]));
+            cluster.until("count", |view| view.moving || view.epoch > epoch);
+            match round % 3 {
+                0 => _ = cluster.tell(&["deactivate", "count"]),
+                1 => _ = cluster.tell(&["kill", "count"]),
+                _ => cluster.master.restart(),
+            }
+            assert!(client.exit().success() || round % 3 > 0);
+            cluster.tell(&["activate", "count"]);
+            cluster.until("count", |view| !view.moving);
+            cluster.until_working("count", 0);
+        }
+    });
+}

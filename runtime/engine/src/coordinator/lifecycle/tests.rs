@@ -97,7 +97,8 @@ fn a_move_switches_once_all_is_copied_and_yields_only_after_a_checkpoint() {
     let [copied, switched] = [|| Event::Status(Status::Copied), || Event::Status(Status::Switched)];
     assert_eq!(after(run, [Event::Opened, Event::Opened, Event::Opened]), "Start Flow");
     assert_eq!(after(run, [copied(), Event::Due, Event::Yield(true)]), "");
-    assert_eq!(after(run, [copied(), switched(), Event::Closed, switched()]), "Switch");
+    assert_eq!(after(run, [copied(), switched(), switched()]), "Switch");
+    assert_eq!(after(run, [true, false].map(Event::Paused)), "Hold Flow");
     assert!(!run.started);
     assert_eq!(after(run, [switched(), saved(false, None), saved(false, None)]), "Barrier Write{}");
     assert!(run.started && !run.has_yielded());
@@ -105,6 +106,8 @@ fn a_move_switches_once_all_is_copied_and_yields_only_after_a_checkpoint() {
         after(run, [Event::Stored(true), Event::Committed, Event::Committed]),
         "Commit Rest"
     );
+    assert!(!run.has_yielded());
+    after(run, [Event::Closed]);
     assert!(run.has_yielded());
 }
 

@@ -88,3 +88,21 @@ fn a_component_waits_for_a_worker_with_its_label_and_stays_on_such_workers() {
         world.cluster.drain(&worker(1), true).unwrap_err().to_string().contains("`bolt` of `t`")
     );
 }
+
+#[test]
+fn a_rescale_that_is_held_up_has_no_scenario_and_keeps_no_other_topology_waiting() {
+    let mut world = World::with(Method::Cuckoo, &[1.0; 2], busy(1.0));
+    world.cluster.submit(name("other"), code("good"), false, TopologyId(2)).unwrap();
+    world.pass(SOON);
+    world
+        .act(Action::Rebalance(Rebalance { scale: [("bolt".into(), 9)].into(), moves: Vec::new() }))
+        .unwrap();
+    world.holds_moves_up = true;
+    assert!(
+        world.pass(TIMEOUT).moving && matches!(world.cluster.scenario(), Err(Refusal::Later(_)))
+    );
+    world.cluster.act(&name("other"), Action::Rebalance(Rebalance::default())).unwrap();
+    assert!(world.pass(SOON).moving);
+    assert!(!world.cluster.find(&name("other")).unwrap().seating.moves.is_asked);
+    assert_eq!(world.pass(4 * SOON).move_error.unwrap(), "it took more than 60 s");
+}

@@ -69,6 +69,7 @@ struct World {
     machines: Vec<Machine>,
     demand: Demand,
     random: Xoshiro256PlusPlus,
+    holds_moves_up: bool,
     last_runner: u64,
     /// The topologies as the database would have them.
     stored: BTreeMap<Name, String>,
@@ -85,9 +86,18 @@ impl World {
     fn with(method: Method, cores: &[f64], demand: Demand) -> Self {
         let (now, random) = (Duration::from_secs(1000), Xoshiro256PlusPlus::seed_from_u64(1));
         let cluster = Cluster::new(Vec::new(), Vec::new(), TIMEOUT, Arc::new(method), now);
-        let (machines, last_runner, stored) = Default::default();
-        let mut world =
-            Self { cluster, method, now, machines, demand, random, last_runner, stored };
+        let (machines, holds_moves_up, last_runner, stored) = Default::default();
+        let mut world = Self {
+            cluster,
+            method,
+            now,
+            machines,
+            demand,
+            random,
+            holds_moves_up,
+            last_runner,
+            stored,
+        };
         cores.iter().for_each(|&cores| world.join(cores, &[]));
         world.cluster.submit(name("t"), code("good"), false, ID).unwrap();
         world
@@ -181,7 +191,12 @@ impl World {
         let orders = self.cluster.orders().remove(&worker(number)).unwrap();
         let earlier = std::mem::take(&mut self.machines[number].runners);
         for assignment in orders.assignments {
-            let kept = earlier.iter().find(|report| report.seat == assignment.seat).cloned();
+            let kept = earlier
+                .iter()
+                .find(|report| {
+                    (report.topology, report.seat) == (assignment.topology, assignment.seat)
+                })
+                .cloned();
             let mut report = kept.unwrap_or_else(|| {
                 self.last_runner += 1;
                 let (runner, progress) = (RunnerId(self.last_runner), Progress::default());
@@ -209,6 +224,7 @@ impl World {
                             assignment.parallelism as usize,
                         );
                     }
+                    let next = next.filter(|_| !self.holds_moves_up);
                     if let Some(led) = next.or(roster).filter(|it| it.members[0].runner == *runner)
                     {
                         let outcome = (wish == Wish::Stop).then_some(Outcome::Stopped);
