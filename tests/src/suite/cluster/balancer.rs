@@ -25,7 +25,7 @@ fn each_workload_does_all_its_tasks() {
 #[test]
 fn a_cluster_takes_a_new_worker_into_use_says_why_and_can_be_planned_offline() {
     let mut cluster = Cluster::start(&programs(), Host::loopback(), &[]);
-    cluster.join(&Host::loopback(), &["--cores=0.1"]);
+    cluster.join(&Host::loopback(), &["--cores=0.01"]);
     cluster.tell(&[
         "submit",
         &workloads(),
