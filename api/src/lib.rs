@@ -28,6 +28,7 @@ mod keyed;
 mod keyed_bolt;
 mod lines;
 mod logged;
+pub mod mesh;
 mod sinks;
 mod spouts;
 mod stream;
@@ -49,6 +50,8 @@ pub use koel_engine::{
 };
 pub use lines::Lines;
 pub use logged::{Inlet, Logged};
+pub use mesh::publish::Publish;
+pub use mesh::subscribe::Subscribe;
 pub use sinks::{Files, Stdout};
 pub use stream::{Sink, Stream};
 pub use topology::Topology;

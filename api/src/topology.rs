@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
@@ -106,6 +107,13 @@ impl Topology {
     /// Keeps checkpoints in this folder or at this URL, and resumes from there, in place of `--state`.
     pub fn state(mut self, location: impl AsRef<OsStr>) -> Self {
         self.options.state = Some(location.as_ref().to_owned());
+        self
+    }
+
+    /// Keeps the logs of durable topics in this folder, in place of `--topics`. Topologies in one
+    /// process meet if they name the same folder, or none.
+    pub fn topics(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.options.topics = Some(folder.into());
         self
     }
 

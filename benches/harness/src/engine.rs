@@ -1,6 +1,12 @@
 //! The engines: how each is built and started.
 
-use std::{env, ffi::OsString, fmt, fs, io, path::Path, process::Command};
+use std::{
+    env,
+    ffi::OsString,
+    fmt, fs, io,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use clap::ValueEnum;
 use koel_workloads::{Task, Work};
@@ -31,12 +37,24 @@ pub enum Engine {
     Flink,
     /// Apache Storm on a LocalCluster
     Storm,
+    /// The NATS server
+    Nats,
+    /// Eclipse Zenoh
+    Zenoh,
 }
 
 impl Engine {
     /// Every engine that is built and chosen by itself, in the tables' order.
-    pub const ALL: [Self; 6] =
-        [Self::Koel, Self::Timely, Self::Renoir, Self::Loop, Self::Flink, Self::Storm];
+    pub const ALL: [Self; 8] = [
+        Self::Koel,
+        Self::Timely,
+        Self::Renoir,
+        Self::Loop,
+        Self::Flink,
+        Self::Storm,
+        Self::Nats,
+        Self::Zenoh,
+    ];
 
     /// The engine whose programs this one runs.
     pub fn built_as(self) -> Self {
@@ -57,11 +75,16 @@ impl Engine {
         let id = self.id();
         match self {
             Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin => {
-                let args = "--workspace --example wordcount --bin koel-rows --bin workloads --bin koel --bin koel-master --bin koel-worker";
+                let args = "--workspace --example wordcount --bin koel-rows --bin koel-events --bin workloads --bin koel --bin koel-master --bin koel-worker";
                 cargo_build(&layout.root, &layout.target, args)
             }
-            Self::Timely | Self::Renoir | Self::Loop => {
-                let (folder, args) = (&layout.rust_peers, format!("--locked --bin {id}-rows"));
+            Self::Nats if self.version(layout).is_none() => {
+                Err("`nats-server` is not installed".into())
+            }
+            Self::Timely | Self::Renoir | Self::Loop | Self::Nats | Self::Zenoh => {
+                let features = if self == Self::Zenoh { " --features zenoh" } else { "" };
+                let (folder, args) =
+                    (&layout.rust_peers, format!("--locked --bin {id}-rows{features}"));
                 cargo_build(folder, &folder.join("target"), &args)
             }
             Self::Flink | Self::Storm => {
@@ -98,8 +121,8 @@ impl Engine {
             (Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin, _) => {
                 vec![release.join("koel-rows").into()]
             }
-            (Self::Timely | Self::Renoir | Self::Loop, _) => {
-                vec![layout.rust_peers.join(format!("target/release/{id}-rows")).into()]
+            (Self::Timely | Self::Renoir | Self::Loop | Self::Nats | Self::Zenoh, _) => {
+                vec![self.program(layout).into()]
             }
             (Self::Flink | Self::Storm, _) => {
                 let built = layout.jvm_peers.join(&id).join("target");
@@ -120,12 +143,21 @@ impl Engine {
         command
     }
 
+    /// The program of a peer that is written in Rust.
+    pub fn program(self, layout: &Layout) -> PathBuf {
+        layout.rust_peers.join(format!("target/release/{}-rows", self.id()))
+    }
+
     /// The version that was built, read from the file that pins it.
     pub fn version(self, layout: &Layout) -> Option<String> {
         let id = self.id();
         let (file, before, after) = match self {
             Self::Baseline | Self::Paper | Self::RoundRobin | Self::Loop => return None,
-            Self::Koel | Self::Timely | Self::Renoir => {
+            Self::Nats => {
+                let said = Command::new("nats-server").arg("--version").output().ok()?.stdout;
+                return Some(str::from_utf8(&said).ok()?.split_once(" v")?.1.trim().into());
+            }
+            Self::Koel | Self::Timely | Self::Renoir | Self::Zenoh => {
                 let folder = if self == Self::Koel { &layout.root } else { &layout.rust_peers };
                 let before = format!("name = \"{id}\"\nversion = \"");
                 (folder.join("Cargo.lock"), before, '"')
@@ -147,6 +179,7 @@ impl fmt::Display for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Baseline => f.write_str("Koel without"),
+            Self::Nats => f.write_str("NATS"),
             Self::Paper => f.write_str("paper"),
             Self::RoundRobin => f.write_str("round-robin"),
             _ => fmt::Debug::fmt(self, f),

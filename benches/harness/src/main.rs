@@ -5,6 +5,7 @@ mod cluster;
 mod engine;
 mod expected;
 mod layout;
+mod mesh;
 mod meter;
 mod options;
 mod planner;
@@ -20,10 +21,26 @@ use std::{error::Error, process::ExitCode};
 
 use clap::Parser;
 
-use crate::{engine::Engine, layout::Layout, options::Options, report::Report, row::Row};
+use crate::{
+    engine::Engine,
+    layout::Layout,
+    options::Options,
+    report::Report,
+    row::{Row, Size},
+};
 
 /// Every failure ends the run with a message, so none needs a type of its own.
 type Outcome<T> = Result<T, Box<dyn Error>>;
+
+/// Prints a table of its own.
+type Study = fn(Size) -> Outcome<()>;
+
+/// What has no peer, and runs in the harness. A filter that is one of these names runs it alone.
+const STUDIES: [(&str, Study); 3] = [
+    ("planner", planner::print),
+    ("matching", mesh::matching::print),
+    ("shapes", mesh::shapes::print),
+];
 
 fn main() -> ExitCode {
     let outcome = meter::serve().unwrap_or_else(|| run(&Options::parse()));
@@ -37,9 +54,8 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Outcome<()> {
-    if options.filter == planner::NAME {
-        planner::print(options.size());
-        return Ok(());
+    if let Some((_, study)) = STUDIES.iter().find(|(name, _)| *name == options.filter) {
+        return study(options.size());
     }
     let layout = Layout::find()?;
     let rows = row::select(row::all(&layout.scratch, options.size()), &options.filter)?;
@@ -72,7 +88,7 @@ fn run(options: &Options) -> Outcome<()> {
     }
     print!("{report}");
     if options.filter.is_empty() {
-        planner::print(options.size());
+        STUDIES.iter().try_for_each(|(_, study)| study(options.size()))?;
     }
     Ok(())
 }

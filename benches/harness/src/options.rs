@@ -23,7 +23,11 @@ pub struct Options {
     jvm_runs: Option<NonZero<usize>>,
 
     /// The engines to run
-    #[arg(long, value_delimiter = ',', default_value = "koel,timely,renoir,loop,flink,storm")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "koel,timely,renoir,loop,flink,storm,nats,zenoh"
+    )]
     pub engines: Vec<Engine>,
 
     /// The parallelism of every engine's sources and stateful operator

@@ -4,16 +4,13 @@ use std::time::Instant;
 
 use koel_balancer::{Effort, Ingredients, Method, Problem, synthetic};
 
-use crate::row::Size;
-
-/// The filter that runs this alone.
-pub const NAME: &str = "planner";
+use crate::{Outcome, row::Size};
 
 /// Workers and executors.
 const SIZES: [(usize, usize); 4] = [(6, 35), (16, 100), (50, 500), (200, 5000)];
 
 /// Prints a Markdown table.
-pub fn print(size: Size) {
+pub fn print(size: Size) -> Outcome<()> {
     let (all, seeds, effort) = (Ingredients::ALL, size.pick(3, 1), size.pick(1.0, 0.02));
     let methods = [
         ("round-robin", Method::RoundRobin, all),
@@ -44,7 +41,7 @@ pub fn print(size: Size) {
         let problems = (1..=seeds).map(|seed| synthetic(workers, executors, seed));
         Vec::from_iter(problems.map(|it| (peak(&it, Method::Cuckoo, all, 8.0 * effort), it)))
     });
-    println!("### {NAME}\n");
+    println!("### planner\n");
     println!(
         "The peak over that of a search eight times as long, as the mean of {seeds} problems, for so many workers and executors.\n"
     );
@@ -70,4 +67,5 @@ pub fn print(size: Size) {
         "| its most seconds | {} |",
         slowest.map(|seconds| format!("{seconds:.2}")).join(" | ")
     );
+    Ok(())
 }

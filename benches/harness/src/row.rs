@@ -8,6 +8,7 @@ use crate::{
     Outcome,
     balance::{self, Experiment},
     engine::Engine::{self, Baseline, Flink, Koel, Loop, Renoir, Storm, Timely},
+    mesh::{self, Route},
     statistics::Measure::{self, Checkpoints, P50, P99, P999, PeakMemory, Rate, Recovery},
     target::Target,
     text::Text,
@@ -57,6 +58,8 @@ pub enum Venue {
     Failover,
     /// On workers that cgroups hold to parts of a core.
     Balance(Experiment),
+    /// From a publisher over two brokers to subscribers.
+    Mesh(Route),
 }
 
 /// Something that Koel can run with or without.
@@ -106,6 +109,7 @@ pub fn all(texts: &Path, size: Size) -> Vec<Row> {
         recovery(&Text::Once.path(texts, size)),
     ]
     .into_iter()
+    .chain(mesh::rows(|| latency(size), size))
     .chain(balance::rows(|| wordcount(&Text::FortyTimes.path(texts, size)), size))
     .collect()
 }

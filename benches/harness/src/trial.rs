@@ -12,7 +12,7 @@ use crate::{
     engine::Engine,
     expected::Expected,
     layout::Layout,
-    meter,
+    mesh, meter,
     options::Options,
     row::{Row, Venue},
     statistics::{Sample, Samples},
@@ -86,6 +86,7 @@ impl Trial<'_> {
             Venue::Balance(experiment) => {
                 return self.bench.run(experiment, engine, &self.row.work, &self.expected);
             }
+            Venue::Mesh(route) => return mesh::run(route, engine, &self.row.work, self.layout),
             Venue::Loopback => vec![Host::loopback(); self.threads],
             Venue::Namespaces => Host::network(self.threads),
         };

@@ -14,6 +14,7 @@
 //! The Java peers repeat this logic bit for bit, and the harness holds all to one result.
 
 mod digest;
+pub mod events;
 mod histogram;
 mod order;
 mod random;

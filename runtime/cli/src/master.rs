@@ -1,16 +1,19 @@
 //! `koel-master`.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 use koel_balancer::Method;
 use koel_master::Settings;
+use koel_mesh::{Retention, Rule, Rules, Shape};
 use koel_protocol::MASTER_PORT;
 
-use crate::settings::{self, address, host, time};
+use crate::settings::{self, address, host, size, time};
 use crate::{daemon, text};
 
 /// The master of a Koel cluster. It keeps topologies and their checkpoints, and places them on workers.
@@ -38,20 +41,47 @@ pub(crate) struct Args {
     /// How long a certificate lasts. Each is renewed halfway
     #[arg(long, value_name = "TIME", default_value = "90days", value_parser = time::<4, 315_576_000>)]
     certificate_lifetime: Duration,
+    /// How many super nodes of the mesh each sends to
+    #[arg(long, value_name = "K", default_value_t = Shape::default().k, value_parser = count(2..=64))]
+    mesh_k: usize,
+    /// The most brokers in a group
+    #[arg(long, value_name = "N", default_value_t = Shape::default().group, value_parser = count(1..=1024))]
+    mesh_group_size: usize,
+    /// The most children of a broker
+    #[arg(long, value_name = "N", default_value_t = Shape::default().fan_out, value_parser = count(1..=64))]
+    mesh_fan_out: usize,
+    /// A rule of the gateways, such as "east export drones.>". Commas part several
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    mesh_rule: Vec<Rule>,
+    /// How long the events of durable topics are kept
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = time::<1, 315_576_000>)]
+    retention: Duration,
+    /// How much of each durable topic is kept
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size::<{ 64 << 10 }>)]
+    retention_size: u64,
+}
+
+fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(range)
 }
 
 impl From<Args> for Settings {
-    fn from(
-        Args { data, listen, advertise, http, worker_timeout, certificate_lifetime, balancer }: Args,
-    ) -> Self {
+    fn from(args: Args) -> Self {
         Self {
-            data,
-            listen,
-            advertise,
-            http,
-            worker_timeout,
-            certificate_lifetime,
-            placer: Arc::new(balancer),
+            data: args.data,
+            listen: args.listen,
+            advertise: args.advertise,
+            http: args.http,
+            worker_timeout: args.worker_timeout,
+            certificate_lifetime: args.certificate_lifetime,
+            placer: Arc::new(args.balancer),
+            shape: Shape {
+                k: args.mesh_k,
+                group: args.mesh_group_size,
+                fan_out: args.mesh_fan_out,
+            },
+            rules: Rules(args.mesh_rule),
+            retention: Retention { time: args.retention, bytes: args.retention_size },
         }
     }
 }

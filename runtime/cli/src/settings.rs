@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
-use clap::{Arg, Command, Parser, value_parser};
+use clap::{Arg, ArgAction, Command, Parser, value_parser};
 use koel_link::with_port;
 use toml::{Table, Value};
 
@@ -47,12 +47,24 @@ fn with_defaults(mut command: Command, text: &str) -> Result<Command> {
             "there is no setting `{key}`: use {}",
             ids.join(", ").replace('_', "-")
         );
+        let text = |value: Value| match value {
+            Value::String(text) => Ok(text),
+            Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => Ok(value.to_string()),
+            _ => bail!("`{key}` must be text, a number, true, false, or a list of those"),
+        };
         let value = match value {
-            Value::String(text) => text,
-            number @ (Value::Integer(_) | Value::Float(_)) => number.to_string(),
-            _ => bail!("`{key}` must be text or a number"),
+            Value::Array(items) if items.is_empty() => continue,
+            Value::Array(items) => {
+                items.into_iter().map(text).collect::<Result<Vec<_>>>()?.join(",")
+            }
+            value => text(value)?,
         };
         let alone = command.clone().mut_args(|flag| flag.required(false));
+        // A switch takes no value on the command line.
+        let alone = alone.mut_arg(&id, |flag| match flag.get_action() {
+            ArgAction::SetTrue => flag.action(ArgAction::Set).value_parser(value_parser!(bool)),
+            _ => flag,
+        });
         if let Err(error) =
             alone.try_get_matches_from(["", &format!("--{}={value}", id.replace('_', "-"))])
         {
@@ -89,8 +101,8 @@ pub fn ports(text: &str) -> Result<RangeInclusive<u16>> {
         .split_once('-')
         .and_then(|(from, to)| Some(from.trim().parse().ok()?..=to.trim().parse().ok()?));
     range
-        .filter(|range| 0 < *range.start() && range.start() < range.end())
-        .context("write FROM-TO with at least two ports, such as 7500-7599")
+        .filter(|range: &RangeInclusive<u16>| 0 < *range.start() && range.len() >= 3)
+        .context("write FROM-TO with at least three ports, such as 7500-7599")
 }
 
 /// A number of bytes, such as `512MiB` or `2GB`, of at least `LEAST`.

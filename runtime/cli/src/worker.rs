@@ -34,13 +34,16 @@ pub(crate) struct Args {
     /// What components may require of it, such as gpu. Commas part several
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<Name>,
+    /// Be a broker of the mesh, and take no executors
+    #[arg(long)]
+    broker_only: bool,
     /// The UDP address to listen on [default: a free port on the address that reaches the master]
     #[arg(long, value_name = "ADDR", value_parser = address::<0>)]
     listen: Option<SocketAddr>,
     /// The address at which others reach it and its runners, if that is another
     #[arg(long, value_name = "HOST[:PORT]", value_parser = host)]
     advertise: Option<String>,
-    /// The UDP ports that it and its runners may use. Each takes one
+    /// The UDP ports that it, its broker and its runners may use. Each takes one
     #[arg(long, value_name = "FROM-TO", value_parser = ports)]
     ports: Option<RangeInclusive<u16>>,
     /// The cores that it has [default: all that its cgroup and affinity allow]
@@ -75,6 +78,7 @@ impl From<Args> for Settings {
             name: args.name,
             zone: args.zone,
             labels: args.label,
+            broker_only: args.broker_only,
             listen: args.listen,
             advertise: args.advertise,
             ports: args.ports,

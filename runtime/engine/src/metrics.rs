@@ -62,6 +62,8 @@ pub struct Metrics {
     pub(crate) spouted: Counter,
     pub(crate) input_total: Counter,
     pub(crate) input_read: Counter,
+    /// How often all executors have opened.
+    pub(crate) starts: Counter,
     pub(crate) checkpoints: Counter,
     pub(crate) restarts: Counter,
     pub(crate) replayed: Counter,

@@ -1,5 +1,6 @@
 //! How a plan is to be run, apart from what it computes.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub struct Settings {
     pub guarantee: Guarantee,
     /// Where checkpoints go. With none, no checkpoint is taken.
     pub store: Option<Arc<dyn Store>>,
+    /// Where a local run keeps durable topics. The engine only passes it on.
+    pub topics: Option<PathBuf>,
     /// From the start of one checkpoint to the start of the next.
     pub checkpoint_interval: Duration,
     /// The components whose stored state is discarded if it cannot be used.
@@ -45,6 +48,7 @@ impl Default for Settings {
             parallelism: None,
             guarantee: Guarantee::default(),
             store: None,
+            topics: None,
             checkpoint_interval: Duration::from_secs(1),
             drop_state: Vec::new(),
             message_timeout: Duration::from_secs(30),

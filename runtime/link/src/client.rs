@@ -14,7 +14,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 /// A way to the master, over one connection at a time.
 pub struct Client {
-    endpoint: Endpoint,
+    pub(crate) endpoint: Endpoint,
     addresses: Vec<String>,
     patience: Duration,
     connection: Mutex<Option<Connection>>,

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use koel_protocol::Credentials;
+use koel_protocol::{Credentials, Request};
 use pem::{EncodeConfig, LineEnding, Pem};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Client, Error, Result};
 
 const TOKEN: &str = "koel1";
 const LABELS: [&str; 3] = ["CERTIFICATE", "CERTIFICATE", "PRIVATE KEY"];
@@ -77,6 +77,16 @@ impl Profile {
                 error.message()
             ))
         })
+    }
+
+    /// Gets the next certificate if that is due, has `master` show it, and saves it at `path`.
+    pub async fn renew(&mut self, master: &Client, path: &Path) -> Result<()> {
+        if seconds_now() < self.credentials.renew_at {
+            return Ok(());
+        }
+        self.credentials = master.certify(Request::Renew).await?;
+        master.endpoint.renew(&self.credentials)?;
+        self.save(path)
     }
 
     /// Writes or replaces the file, for its owner alone.

@@ -78,6 +78,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Self(BufReader::with_capacity(2 << 10, stream))
     }
 
+    /// The stream. What has been read ahead is lost.
+    pub fn into_inner(self) -> R {
+        self.0.into_inner()
+    }
+
     /// The next message, which must have no body. The end of the stream is an error, because a
     /// peer that gives up looks like one that is done.
     pub async fn receive<M: DeserializeOwned>(&mut self) -> Result<M> {

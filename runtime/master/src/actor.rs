@@ -2,16 +2,19 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message};
 use anyhow::Result;
 use koel_link::{Connection, Endpoint, Key, Profile, holder_in, seconds_now, write_private};
+use koel_mesh::Charter;
 use koel_protocol::{Holder, Name, Orders, Refusal, Role};
 use tokio::sync::{oneshot, watch};
 
 use crate::cluster::Cluster;
 use crate::database::Database;
+use crate::mesh::Mesh;
 use crate::registry::Registry;
 
 /// How often silent workers are looked for.
@@ -33,6 +36,9 @@ impl Clock {
 pub struct Master {
     pub cluster: Cluster,
     pub registry: Registry,
+    pub mesh: Mesh,
+    /// What every broker is told.
+    pub charter: watch::Sender<Charter>,
     pub database: Database,
     pub clock: Clock,
     pub folder: PathBuf,
@@ -58,6 +64,24 @@ impl Master {
         Ok(())
     }
 
+    /// Stores what has changed, tells the brokers their part of it, and says whether anything had.
+    fn save(&mut self) -> Result<bool> {
+        let (holders_changed, layout_changed) =
+            (!self.registry.changed.is_empty(), self.mesh.changed);
+        let saved = self.database.save(&mut self.cluster, &mut self.registry, &mut self.mesh)?;
+        if holders_changed || layout_changed {
+            self.issue_charter();
+        }
+        Ok(saved)
+    }
+
+    pub fn issue_charter(&self) {
+        let welcome =
+            self.registry.holders.iter().filter(|(_, it)| !it.revoked && it.role != Role::Join);
+        let holders = Arc::new(welcome.map(|(id, it)| (*id, (it.name.clone(), it.role))).collect());
+        self.charter.send_replace(Charter { layout: self.mesh.layout.clone(), holders });
+    }
+
     /// Stores what has changed, and acts on it.
     pub fn settle(&mut self) -> Result<()> {
         let (registry, holders_changed) = (&self.registry, !self.registry.changed.is_empty());
@@ -66,7 +90,7 @@ impl Master {
                 registry.admit(Holder { role: Role::Worker, id: it.holder }).is_err()
             });
         }
-        if !self.database.save(&mut self.cluster, &mut self.registry)? {
+        if !self.save()? {
             return Ok(());
         }
         let mut orders = self.cluster.orders();
@@ -107,7 +131,7 @@ impl Master {
                     Some(holder) => self.registry.renew(holder, &key.public()),
                     None => self.registry.enlist("admin".parse()?, Role::Admin, &key.public()),
                 };
-                self.database.save(&mut self.cluster, &mut self.registry)?;
+                self.save()?;
                 key.complete(issued?)
             }
         };
@@ -160,6 +184,7 @@ impl Actor for Master {
         context.run_interval(TICK, |master, context| {
             master.step(context, |master| {
                 master.cluster.advance();
+                master.mesh.advance(master.cluster.hosts(), master.clock.now());
                 Ok(())
             });
             master.plan(context);

@@ -6,11 +6,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use koel_mesh::Layout;
 use koel_protocol::{CertificateView, HolderId};
 use redb::{DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::Serialize;
 
 use crate::cluster::{Cluster, Enrolment, Topology};
+use crate::mesh::Mesh;
 use crate::registry::{Keys, Registry};
 
 /// The version of all that the master keeps in its folder, apart from checkpoints.
@@ -30,6 +32,7 @@ pub struct Records {
     pub holders: BTreeMap<HolderId, CertificateView>,
     pub workers: Vec<Enrolment>,
     pub topologies: Vec<Topology>,
+    pub layout: Layout,
 }
 
 /// Opens or makes a database that only its owner can read.
@@ -48,8 +51,13 @@ impl Database {
         Ok((Self { redb, path }, records))
     }
 
-    /// Durably stores what has changed in both, and says whether anything had.
-    pub fn save(&self, cluster: &mut Cluster, registry: &mut Registry) -> Result<bool> {
+    /// Durably stores what has changed in these, and says whether anything had.
+    pub fn save(
+        &self,
+        cluster: &mut Cluster,
+        registry: &mut Registry,
+        mesh: &mut Mesh,
+    ) -> Result<bool> {
         let (changes, holders) =
             (std::mem::take(&mut cluster.changes), std::mem::take(&mut registry.changed));
         let mut records = Vec::new();
@@ -68,6 +76,9 @@ impl Database {
         records.extend(
             holders.iter().map(|id| ("holder", id.0.to_string(), json(registry.holders.get(id)))),
         );
+        if std::mem::take(&mut mesh.changed) {
+            records.push(("mesh", String::new(), json(Some(&mesh.layout))));
+        }
         if !holders.is_empty() {
             records.push(("keys", String::new(), json(Some(&registry.keys))));
             records.push(("format", String::new(), json(Some(&FORMAT))));
@@ -120,6 +131,7 @@ fn read(redb: &redb::Database) -> Result<Records> {
                         .holders
                         .insert(HolderId(name.parse()?), serde_json::from_str(record)?)
                 }
+                "mesh" => records.layout = serde_json::from_str(record)?,
                 "worker" => records.workers.push(serde_json::from_str(record)?),
                 "topology" => records.topologies.push(serde_json::from_str(record)?),
                 _ => {}

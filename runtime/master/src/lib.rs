@@ -5,6 +5,7 @@
 mod actor;
 mod cluster;
 mod database;
+mod mesh;
 mod output;
 mod placement;
 mod registry;
@@ -19,12 +20,14 @@ use std::time::Duration;
 use actix::{Actor, System};
 use anyhow::{Context, Result};
 use koel_link::{Endpoint, create_private, with_port};
+use koel_mesh::{Archive, Retention, Rules, Shape};
 pub use placement::Placer;
 use tokio::sync::oneshot;
 
 use self::actor::{Clock, Master, ask};
 use self::cluster::Cluster;
 use self::database::Database;
+use self::mesh::Mesh;
 use self::registry::Registry;
 use self::service::Service;
 use self::storage::Storage;
@@ -48,6 +51,12 @@ pub struct Settings {
     pub certificate_lifetime: Duration,
     /// How executors are placed.
     pub placer: Arc<dyn Placer>,
+    /// The sizes of the mesh.
+    pub shape: Shape,
+    /// What its gateways enforce.
+    pub rules: Rules,
+    /// How much of each durable topic is kept.
+    pub retention: Retention,
 }
 
 /// Runs a master on this thread until `stop` resolves. `ready` is given its address once it takes
@@ -60,7 +69,7 @@ pub fn run(
     let Settings { data: folder, certificate_lifetime: lifetime, .. } = settings;
     create_private(&folder)?;
     let (database, stored) = Database::open(folder.join("master.redb"))?;
-    let (clock, storage) = (Clock::start(), Storage::open(&folder)?);
+    let (clock, storage) = (Clock::start(), Storage::open(&folder, settings.retention)?);
     let registry = Registry::new(stored.keys, stored.holders, lifetime)?;
     let cluster = Cluster::new(
         stored.workers,
@@ -93,6 +102,8 @@ pub fn run(
     let mut master = Master {
         cluster,
         registry,
+        mesh: Mesh::new(stored.layout, settings.shape, settings.rules, clock.now()),
+        charter: Default::default(),
         database,
         clock,
         folder,
@@ -105,6 +116,7 @@ pub fn run(
         failure: Some(failure),
     };
     master.settle().and_then(|()| master.write_files())?;
+    master.issue_charter();
     System::new().block_on(async {
         let service = Arc::new(Service {
             master: master.start(),
@@ -114,6 +126,10 @@ pub fn run(
         });
         links.spawn(service.clone().listen());
         links.spawn(sweep(service.clone()));
+        links.spawn(trim(
+            service.storage.archive.clone(),
+            (settings.retention.time / 16).min(SWEEP),
+        ));
         ready(&addresses[0]);
         let outcome = tokio::select! {
             () = stop => Ok(()),
@@ -151,5 +167,15 @@ async fn sweep(service: Arc<Service>) {
             tracing::warn!("old uploads stay for now: {error:#}");
         }
         tokio::time::sleep(SWEEP).await;
+    }
+}
+
+async fn trim(archive: Arc<Archive>, period: Duration) {
+    loop {
+        let archive = archive.clone();
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || archive.trim()).await {
+            tracing::warn!("old events stay for now: {error}");
+        }
+        tokio::time::sleep(period).await;
     }
 }

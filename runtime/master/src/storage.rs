@@ -1,4 +1,4 @@
-//! The master's files: uploads under their hashes, and a folder for each topology.
+//! The master's files: uploads under their hashes, a folder for each topology, and the topics' logs.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use koel_link::create_private;
+use koel_mesh::{Archive, Retention};
 use koel_protocol::{FileHash, TopologyId, Upload};
 use koel_store::Direct;
 use parking_lot::Mutex;
@@ -21,6 +22,7 @@ const UNCLAIMED: Duration = Duration::from_secs(3600);
 
 pub struct Storage {
     pub uploads: PathBuf,
+    pub archive: Arc<Archive>,
     topologies: PathBuf,
     shelves: Mutex<HashMap<TopologyId, Arc<Shelf>>>,
 }
@@ -65,10 +67,11 @@ impl Shelf {
 }
 
 impl Storage {
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Path, retention: Retention) -> Result<Self> {
         let [uploads, topologies] = ["files", "topologies"].map(|name| folder.join(name));
         create_private(&uploads).and(create_private(&topologies))?;
-        Ok(Self { uploads, topologies, shelves: Mutex::default() })
+        let archive = Archive::open(folder.join("topics").as_os_str(), retention)?.into();
+        Ok(Self { uploads, archive, topologies, shelves: Mutex::default() })
     }
 
     pub fn shelf(&self, id: TopologyId) -> Arc<Shelf> {

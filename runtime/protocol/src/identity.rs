@@ -20,12 +20,14 @@ pub enum Role {
     Admin,
     /// The commands that change nothing.
     ReadOnly,
+    /// Only to publish and subscribe.
+    Mesh,
 }
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 5] =
-        [Self::Master, Self::Join, Self::Worker, Self::Admin, Self::ReadOnly];
+    pub const ALL: [Self; 6] =
+        [Self::Master, Self::Join, Self::Worker, Self::Admin, Self::ReadOnly, Self::Mesh];
 }
 
 impl fmt::Display for Role {
@@ -36,6 +38,7 @@ impl fmt::Display for Role {
             Self::Worker => "worker",
             Self::Admin => "admin",
             Self::ReadOnly => "read-only",
+            Self::Mesh => "mesh",
         })
     }
 }

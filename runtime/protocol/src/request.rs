@@ -55,6 +55,8 @@ pub enum Request {
     Drain(Name, bool),
     /// Gives what the balancer has measured, as the JSON text of a scenario.
     Scenario,
+    /// A call of `koel-mesh` follows, and is what is answered.
+    Mesh,
 }
 
 /// What can be done to a topology.

@@ -57,6 +57,8 @@ pub struct Launch {
     pub threads: u32,
     /// The default parallelism.
     pub parallelism: u32,
+    /// The host and port of the worker's broker.
+    pub broker: String,
 }
 
 impl Launch {

@@ -30,10 +30,11 @@ fn what_a_runner_of_version_1_says_and_hears() {
         ports: Some(3..=4),
         threads: 5,
         parallelism: 6,
+        broker: "b:7".into(),
     };
     pinned(
         ToRunner::Launch(launch.into()),
-        b"\0\x01\x02\x01\x03m:1\x08\x09\x01a\x01c\x01k\0\x7f\0\0\x01\x01\x03\x04\x05\x06",
+        b"\0\x01\x02\x01\x03m:1\x08\x09\x01a\x01c\x01k\0\x7f\0\0\x01\x01\x03\x04\x05\x06\x03b:7",
     );
     pinned(ToRunner::Renewed(credentials), b"\x01\x08\x09\x01a\x01c\x01k");
     let (worker, address) = ("w".parse().unwrap(), "h:2".into());
@@ -94,6 +95,7 @@ fn what_a_runner_of_version_1_says_and_hears() {
     pinned(calls.map(|call| call(x())), b"\0\x01x\x01\x01x\x02\x01x\x03\x01x");
     let mark = Mark { writer: x(), number: 3 };
     pinned(Request::Print(topology, Some(runner), mark), b"\x01\x01\x01\x02\x01x\x03");
+    pinned(Request::Mesh, b"\x14");
     let refusals = [Refusal::Denied, Refusal::Invalid, Refusal::Later, Refusal::Failed];
     pinned(refusals.map(|refusal| refusal(x())), b"\0\x01x\x02\x01x\x03\x01x\x04\x01x");
     pinned(Err::<(), _>(Refusal::Fenced), b"\x01\x01");

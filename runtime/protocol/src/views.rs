@@ -13,6 +13,8 @@ pub struct WorkerView {
     pub name: Name,
     /// `up` when it can be used, and otherwise `drained` or `down`.
     pub state: String,
+    /// Whether it takes no executors.
+    pub broker_only: bool,
     /// Its zone.
     pub zone: Option<Name>,
     /// Its labels.

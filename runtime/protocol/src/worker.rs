@@ -24,6 +24,9 @@ pub struct Registration {
     pub architecture: String,
     /// What it may use.
     pub capacity: Resources,
+    /// Whether it takes no executors.
+    #[serde(default)]
+    pub broker_only: bool,
 }
 
 /// An amount of each thing that a worker can run short of.

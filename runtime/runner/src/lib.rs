@@ -2,6 +2,7 @@
 //! the outcome into a message and an exit status. Started by a worker, it is one part of a cluster.
 
 mod cluster;
+mod mesh;
 mod messages;
 mod options;
 mod progress;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use std::{env, thread};
 
 use koel_engine::{Control, Ending, Panic, Plan, Report, Run, RunError, Settings};
+pub use mesh::mesh;
 pub use options::Options;
 pub use progress::hide_progress;
 use signal_hook::consts::{SIGINT, SIGTERM};

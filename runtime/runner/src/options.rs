@@ -1,6 +1,7 @@
 //! The flags that every topology binary takes.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
@@ -22,6 +23,9 @@ pub struct Options {
     /// Keep checkpoints here, and resume from the last one
     #[arg(long, value_name = "DIR_OR_URL", global = true)]
     pub state: Option<OsString>,
+    /// Keep the logs of durable topics here [default: in memory]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub topics: Option<PathBuf>,
     /// Time between checkpoints, such as 200ms or 1min [default: 1s]
     #[arg(long, value_name = "TIME", global = true, value_parser = humantime::parse_duration)]
     pub checkpoint_interval: Option<Duration>,
@@ -50,6 +54,7 @@ impl Options {
             threads: self.threads.unwrap_or(cores.min(MAX_PARALLELISM)),
             checkpoint_interval: self.checkpoint_interval.unwrap_or(settings.checkpoint_interval),
             drop_state: self.drop_state,
+            topics: self.topics,
             ..settings
         }
     }

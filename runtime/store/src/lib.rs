@@ -1,4 +1,4 @@
-//! Durable storage for one topology, on `object_store`.
+//! Durable storage for a topology, and for [`Topics`], on `object_store`.
 //!
 //! A [`Store`] holds a numbered manifest, the data that the manifest names, and logs of input. It
 //! does not know what any of them mean. It sees to it that what was written is on disk, that damage
@@ -9,12 +9,14 @@ mod envelope;
 mod location;
 mod objects;
 mod store;
+mod topics;
 
 use std::io;
 
 pub use backend::{Backend, BackendError, Direct};
 pub use envelope::FORMAT;
 pub use store::Store;
+pub use topics::{Retention, Stamp, Topics};
 
 /// Why the store could not do what was asked. Each message names the file or folder.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,9 @@ pub enum Error {
     /// A file was written by a later version of Koel.
     #[error("{0} has format version {1}, but this version of Koel reads only up to {FORMAT}")]
     Newer(String, u32),
+    /// There is no room for another topic, or for another pattern.
+    #[error("cannot add `{0}`: the store has room for {1} durable topics, and as many patterns")]
+    Full(String, usize),
     /// Reading, writing, listing or removing failed. It may work later.
     #[error("cannot {0} {1}: {2}")]
     Unavailable(&'static str, String, String),

@@ -1,5 +1,5 @@
-//! Koel's worker: it starts and watches a runner for each topology that the master gives it, and
-//! reports its machine's load. It knows no topology of its own.
+//! Koel's worker: it starts and watches a runner for each topology that the master gives it,
+//! reports its machine's load, and hosts a broker. It knows no topology of its own.
 
 mod actor;
 mod attendance;
@@ -23,6 +23,7 @@ use std::sync::Arc;
 use actix::{Actor, System};
 use anyhow::{Context, Result, bail};
 use koel_link::{Client, Endpoint, create_private, with_port};
+use koel_mesh::broker;
 use koel_protocol::{Credentials, Name, Registration, Resources};
 use tokio::sync::watch;
 
@@ -47,6 +48,8 @@ pub struct Settings {
     pub zone: Option<Name>,
     /// What components may require of it.
     pub labels: Vec<Name>,
+    /// Whether it takes no executors.
+    pub broker_only: bool,
     /// Where it takes calls, if not on the address that reaches the master. Runners share the IP address.
     pub listen: Option<SocketAddr>,
     /// The host, and perhaps the port, that others are to call.
@@ -77,6 +80,7 @@ struct Site {
     master: Client,
     cache: Cache,
     board: Board,
+    broker: broker::Running,
 }
 
 /// Runs a worker on this thread until `stop` resolves or the master shuts it out. `ready` is given
@@ -145,11 +149,20 @@ async fn open(settings: Settings) -> Result<(Identity, Endpoint, Arc<Site>, Regi
     let (host, _) = address.rsplit_once(':').expect("it was given a port");
 
     let meter = Meter::new(&settings)?;
+    let credentials = watch::Sender::new(identity.credentials.clone());
+    let broker = broker::start(broker::Settings {
+        bind: listen.ip(),
+        ports: settings.ports.clone(),
+        host: host.into(),
+        master: settings.master.clone(),
+        credentials: credentials.subscribe(),
+    })?;
     let site = Arc::new(Site {
         capacity: meter.capacity,
         bind: listen.ip(),
         host: host.into(),
-        credentials: watch::Sender::new(identity.credentials.clone()),
+        credentials,
+        broker,
         master: Client::new(endpoint.clone(), settings.master.clone(), attendance::PATIENCE),
         cache: Cache::open(settings.data.join("files"))?,
         board: Board::default(),
@@ -159,7 +172,8 @@ async fn open(settings: Settings) -> Result<(Identity, Endpoint, Arc<Site>, Regi
     let (name, zone, architecture) =
         (identity.name.clone(), site.settings.zone.clone(), std::env::consts::ARCH.into());
     let labels = site.settings.labels.iter().cloned().collect();
+    let (capacity, broker_only) = (site.capacity, site.settings.broker_only);
     let registration =
-        Registration { name, zone, labels, address, architecture, capacity: site.capacity };
+        Registration { name, zone, labels, address, architecture, capacity, broker_only };
     Ok((identity, endpoint, site, registration))
 }

@@ -177,6 +177,6 @@ mod tests {
             "{kept:?}"
         );
         keep_only(logs.path(), &[]);
-        assert_eq!(read_on(&mut 0), []);
+        assert!(read_on(&mut 0).is_empty());
     }
 }

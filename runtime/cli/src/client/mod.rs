@@ -4,8 +4,10 @@ mod binary;
 mod logs;
 mod moves;
 mod plan;
+mod publish;
 mod reports;
 mod submit;
+mod subscribe;
 mod waiting;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +42,10 @@ struct Args {
 enum Command {
     /// Run a whole cluster on loopback, until Ctrl-C
     Dev(dev::Args),
+    /// Publish JSON Lines from standard input
+    Pub(publish::Args),
+    /// Print the events that match, as JSON Lines
+    Sub(subscribe::Args),
     #[command(flatten)]
     Call(Call),
 }
@@ -54,6 +60,8 @@ enum Call {
     Status { name: Name },
     /// List the workers
     Workers,
+    /// Show the brokers' groups and trees, the core, and their traffic
+    Mesh,
     /// Resume a topology's spouts, or start a stopped or failed topology again
     Activate { name: Name },
     /// Pause a topology's spouts
@@ -103,6 +111,7 @@ enum Call {
 enum ClientRole {
     Admin,
     ReadOnly,
+    Mesh,
 }
 
 /// Runs one command.
@@ -110,13 +119,15 @@ pub fn main() -> Result<()> {
     let Args { profile, json, command } = Args::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
+        let path = || profile.as_deref().context("no cluster is given: use `--profile FILE` or KOEL_PROFILE, with the master's admin.toml or what `koel dev` prints");
         let call = match command {
             Command::Dev(args) => return dev::run(args).await,
+            Command::Pub(args) => return args.run(path()?),
+            Command::Sub(args) => return args.run(path()?),
             Command::Call(Call::Plan(args)) if args.file.is_some() => return args.of_file(json),
             Command::Call(call) => call,
         };
-        let path = profile.context("no cluster is given: use `--profile FILE` or KOEL_PROFILE, with the master's admin.toml or what `koel dev` prints")?;
-        let session = Session::open(&path, json).await?;
+        let session = Session::open(path()?, json).await?;
         let outcome = session.carry_out(call).await;
         session.master.close().await;
         outcome
@@ -142,15 +153,12 @@ impl Session {
             path.display()
         );
         let endpoint = Endpoint::new(&profile.credentials, None)?;
-        let master = Client::new(endpoint.clone(), profile.master.clone(), PATIENCE);
-        if seconds_now() >= profile.credentials.renew_at {
-            profile.credentials = master.certify(Request::Renew).await?;
-            endpoint.renew(&profile.credentials)?;
-            if let Err(error) = profile.save(path) {
-                text::say(format_args!(
-                    "warning: the profile will soon expire, and cannot be renewed: {error}"
-                ));
-            }
+        let master = Client::new(endpoint, profile.master.clone(), PATIENCE);
+        match profile.renew(&master, path).await {
+            Err(error @ Error::System(..)) => text::say(format_args!(
+                "warning: the profile will soon expire, and cannot be renewed: {error}"
+            )),
+            renewed => renewed?,
         }
         Ok(Self { master, addresses: profile.master, json })
     }
@@ -195,6 +203,10 @@ impl Session {
             Call::Workers => {
                 self.report(Request::Workers, |it: &Vec<_>| reports::workers(it)).await?
             }
+            Call::Mesh => {
+                let view = koel_mesh::view(&self.master).await?;
+                if self.json { text::print_json(&view) } else { reports::mesh(&view) }?
+            }
             Call::Certificates => {
                 self.report(Request::Certificates, |it: &Vec<_>| reports::certificates(it)).await?
             }
@@ -230,6 +242,7 @@ impl Session {
                 let role = match role {
                     ClientRole::Admin => Role::Admin,
                     ClientRole::ReadOnly => Role::ReadOnly,
+                    ClientRole::Mesh => Role::Mesh,
                 };
                 let credentials =
                     self.master.certify(|key| Request::Issue(name.clone(), role, key)).await?;

@@ -5,6 +5,7 @@ use std::io::Result;
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
+use koel_mesh::{BrokerView, Counters, MeshView};
 use koel_protocol::{CertificateView, TopologyView, WorkerView};
 
 use crate::text::{percent, print, print_table, weights};
@@ -41,14 +42,25 @@ pub fn topologies(views: &[TopologyView]) -> Result<()> {
 
 pub fn workers(views: &[WorkerView]) -> Result<()> {
     let rows = views.iter().map(
-        |WorkerView { name, state, zone, labels, address, capacity, load, executors, .. }| {
+        |WorkerView {
+             name,
+             state,
+             zone,
+             labels,
+             address,
+             capacity,
+             load,
+             executors,
+             broker_only,
+             ..
+         }| {
             [
                 name.to_string(),
                 state.clone(),
                 joined(zone),
                 joined(labels),
                 address.clone(),
-                executors.to_string(),
+                if *broker_only { "broker only".into() } else { executors.to_string() },
                 format!("{:.2} of {}", load.cpu, capacity.cpu),
                 format!("{} of {}", size(load.memory), size(capacity.memory)),
                 format!("{}/s", size(load.disk)),
@@ -148,4 +160,75 @@ fn section<const N: usize>(
     rows: impl ExactSizeIterator<Item = [String; N]>,
 ) -> Result<()> {
     if rows.len() == 0 { Ok(()) } else { print("").and_then(|()| print_table(header, rows)) }
+}
+
+pub fn mesh(view: &MeshView) -> Result<()> {
+    let supers = || view.brokers.iter().filter(|it| it.parent.is_none());
+    let state = if view.settled { "settled" } else { "being repaired" };
+    print(format_args!(
+        "brokers: {}, groups: {}, k: {}, {state}\n",
+        view.brokers.len(),
+        supers().count(),
+        view.k
+    ))?;
+    let (mut rows, mut left) = (Vec::new(), Vec::from_iter(supers().rev().map(|it| (it, 0))));
+    while let Some((
+        BrokerView { name, zone, group, publishers, subscriptions, counters, .. },
+        depth,
+    )) = left.pop()
+    {
+        let children = view.brokers.iter().filter(|it| it.parent.as_ref() == Some(name));
+        left.extend(children.rev().map(|it| (it, depth + 2)));
+        let counts = [
+            *publishers as u64,
+            *subscriptions as u64,
+            counters.published,
+            counters.delivered,
+            counters.cut_off,
+        ];
+        let [a, b, c, d, e] = counts.map(|it| it.to_string());
+        rows.push([group.to_string(), joined(zone), format!("{:depth$}{name}", ""), a, b, c, d, e]);
+    }
+    let header = [
+        "GROUP",
+        "ZONE",
+        "BROKER",
+        "PUBLISHERS",
+        "SUBSCRIPTIONS",
+        "PUBLISHED",
+        "DELIVERED",
+        "CUT OFF",
+    ];
+    print_table(header, rows)?;
+    if supers().count() > 1 {
+        print("")?;
+        let gateways = supers().map(|it| {
+            let Counters { exported, imported, blocked, delayed, .. } = it.counters;
+            let [a, b, c, d] = [exported, imported, blocked, delayed].map(|it| it.to_string());
+            [it.name.to_string(), a, b, c, d]
+        });
+        print_table(["GATEWAY", "EXPORTED", "IMPORTED", "BLOCKED", "DELAYED"], gateways)?;
+    }
+    if !view.links.is_empty() {
+        print("")?;
+        let mut links = Vec::from_iter(&view.links);
+        links.sort_by_key(|it| !it.core);
+        let links = links.into_iter().map(|it| {
+            let (kind, state) =
+                (if it.core { "core" } else { "tree" }, if it.broken { "broken" } else { "" });
+            [
+                kind.into(),
+                it.from.to_string(),
+                it.to.to_string(),
+                it.traffic.events.to_string(),
+                size(it.traffic.bytes),
+                state.into(),
+            ]
+        });
+        print_table(["LINK", "FROM", "TO", "EVENTS", "BYTES", ""], links)?;
+    }
+    view.rules.0.iter().try_for_each(|rule| print(format_args!("rule: {rule}")))?;
+    view.left_out.iter().try_for_each(|it| {
+        print(format_args!("left out for now: `{it}`, which other brokers cannot reach"))
+    })
 }

@@ -59,6 +59,7 @@ pub(crate) struct Coordinator {
     foreman: Addr<Foreman>,
     team: Option<Arc<dyn Team>>,
     schedule: Option<Schedule>,
+    starts: Counter,
     last_barrier: Instant,
     /// For the next checkpoint, or for saying that this one is slow.
     timer: SpawnHandle,
@@ -72,11 +73,12 @@ impl Coordinator {
         foreman: Addr<Foreman>,
         team: Option<Arc<dyn Team>>,
         schedule: Option<Schedule>,
+        starts: Counter,
     ) -> (Self, oneshot::Receiver<Conclusion>) {
         let (lifecycle, (conclude, news)) = (Lifecycle::new(outset), oneshot::channel());
         let (last_barrier, timer, conclusion) =
             (Instant::now(), Default::default(), Some(conclude));
-        (Self { lifecycle, foreman, team, schedule, last_barrier, timer, conclusion }, news)
+        (Self { lifecycle, foreman, team, schedule, starts, last_barrier, timer, conclusion }, news)
     }
 
     fn carry_out(&mut self, effect: Effect, context: &mut Context<Self>) {
@@ -98,12 +100,14 @@ impl Coordinator {
                     _ => {}
                 }
             }
-            (Effect::Started, Some(schedule)) => {
-                let team = self.team.as_ref().inspect(|team| team.note_start());
-                let latest = team.map_or(Duration::MAX, |_| FIRST_IN_CLUSTER);
-                self.set_due(schedule.interval.min(latest), context);
+            (Effect::Started, schedule) => {
+                self.starts.increment();
+                if let Some(schedule) = schedule {
+                    let team = self.team.as_ref().inspect(|team| team.note_start());
+                    let latest = team.map_or(Duration::MAX, |_| FIRST_IN_CLUSTER);
+                    self.set_due(schedule.interval.min(latest), context);
+                }
             }
-            (Effect::Started, None) => {}
             // If the writer has gone, it has said so.
             (Effect::Store(job), Some(schedule)) => _ = schedule.jobs.send(job),
             (Effect::Rest, Some(Schedule { interval, completed, .. })) => {

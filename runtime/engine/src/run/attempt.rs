@@ -122,8 +122,13 @@ impl<'a> Attempt<'a> {
             (writer, schedule) = (Some(thread), Some(Schedule { jobs, interval, completed }));
         }
         let (outset, address) = (self.outset(&restored), mailbox.coordinator.clone());
-        let (coordinator, concluded) =
-            Coordinator::new(outset, mailbox.foreman.clone(), team, schedule);
+        let (coordinator, concluded) = Coordinator::new(
+            outset,
+            mailbox.foreman.clone(),
+            team,
+            schedule,
+            self.supervisor.plan.metrics.starts.clone(),
+        );
         let mut running = self.start(restored, Box::new(move |event| address.do_send(event)))?;
         let receiver = self.crew.coordinator.take().expect("an attempt is made once");
         let (mut conclusion, next) = self.threads.system.block_on(async {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 pub use control::Control;
-use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Select, bounded};
 pub(crate) use restored::Restored;
 
 use self::supervisor::Supervisor;
@@ -134,6 +134,15 @@ impl Run {
     /// The run's figures so far.
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
+    }
+
+    /// Waits until every component has opened, and so every subscription stands, or the run has ended.
+    pub fn wait_until_open(&self) {
+        let mut end = Select::new();
+        end.recv(&self.outcome);
+        while self.metrics.starts.get() == 0 && end.ready_timeout(Duration::from_millis(1)).is_err()
+        {
+        }
     }
 
     /// Waits for the run to end.

@@ -27,6 +27,7 @@ use self::topology::Phase;
 pub use self::topology::Topology;
 pub use self::workers::Enrolment;
 use self::workers::Workers;
+use crate::mesh::Host;
 use crate::placement::Placer;
 
 const MAX_TOPOLOGIES: usize = 10_000;
@@ -208,13 +209,15 @@ impl Cluster {
     }
 
     fn check_workers(&self, code: &Code) -> Result<(), Refusal> {
-        let up = self.workers.all.iter().filter(|(name, _)| self.workers.is_up(name));
+        let up = self.workers.takers();
         let kinds =
             BTreeSet::from_iter(up.map(|(_, it)| it.enrolment.registration.architecture.as_str()));
         let Code { binary, architecture, .. } = code;
         match kinds.first() {
             _ if kinds.contains(architecture.as_str()) => Ok(()),
-            None => Err(Refusal::Later("no worker is up: start `koel-worker` first".into())),
+            None => Err(Refusal::Later(
+                "no worker is up to take executors: start `koel-worker` first".into(),
+            )),
             Some(other) => Err(Refusal::Invalid(format!(
                 "`{}` is built for another platform: it is for {architecture}, and the workers are {other}",
                 binary.name
@@ -247,6 +250,23 @@ impl Cluster {
 
     pub fn enrolment(&self, worker: &Name) -> Option<&Enrolment> {
         self.workers.all.get(worker).map(|worker| &worker.enrolment)
+    }
+
+    /// The zone of the worker with this certificate, if there is such a worker.
+    pub fn zone_of(&self, holder: HolderId) -> Option<Option<Name>> {
+        let mut enrolments = self.workers.all.values().map(|worker| &worker.enrolment);
+        enrolments.find(|it| it.holder == holder).map(|it| it.registration.zone.clone())
+    }
+
+    /// The workers whose brokers may be in the mesh.
+    pub fn hosts(&self) -> Vec<Host> {
+        let hosts = self.workers.all.iter().filter(|(name, _)| !self.workers.is_lost(name));
+        Vec::from_iter(hosts.map(|(name, worker)| {
+            let Enrolment { registration, holder, .. } = &worker.enrolment;
+            let (zone, is_up) = (registration.zone.clone(), self.workers.is_up(name));
+            let spare = (registration.capacity.cpu - worker.heartbeat.load.cpu).max(0.0);
+            Host { id: *holder, name: name.clone(), zone, is_up, spare }
+        }))
     }
 
     /// Passes only for a runner of the topology's current epoch, or of the one that it is moving to.

@@ -83,8 +83,7 @@ impl Survey {
 impl Cluster {
     /// It leaves out the topologies that wait for a worker.
     pub(super) fn survey(&self, open: Open<'_>) -> Survey {
-        let up =
-            Vec::from_iter(self.workers.all.iter().filter(|(name, _)| self.workers.is_up(name)));
+        let up = Vec::from_iter(self.workers.takers());
         let numbers = BTreeMap::from_iter(up.iter().map(|(name, _)| *name).zip(0..));
         let capacities = Vec::from_iter(up.iter().map(|(_, worker)| {
             let (mut has, all) =

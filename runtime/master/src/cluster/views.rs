@@ -17,6 +17,7 @@ impl Cluster {
                     (true, true) => "drained".into(),
                     (false, _) => "down".into(),
                 },
+                broker_only: registration.broker_only,
                 labels: registration.labels.into_iter().collect(),
                 available: worker.heartbeat.available,
                 zone: registration.zone,

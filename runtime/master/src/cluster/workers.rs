@@ -102,6 +102,13 @@ impl Workers {
         heard.is_some_and(|time| self.now <= time + self.timeout)
     }
 
+    /// The workers that are up, and are not only brokers.
+    pub fn takers(&self) -> impl Iterator<Item = (&Name, &Worker)> {
+        self.all
+            .iter()
+            .filter(|(name, it)| self.is_up(name) && !it.enrolment.registration.broker_only)
+    }
+
     /// Whether it may be given executors that need these labels.
     pub fn suits(&self, name: &Name, code: &Code, labels: &BTreeSet<String>) -> bool {
         self.all.get(name).is_some_and(
@@ -109,7 +116,10 @@ impl Workers {
                 let has = |label: &String| {
                     label.parse().is_ok_and(|it| registration.labels.contains::<Name>(&it))
                 };
-                !drained && registration.architecture == code.architecture && labels.iter().all(has)
+                !drained
+                    && !registration.broker_only
+                    && registration.architecture == code.architecture
+                    && labels.iter().all(has)
             },
         )
     }

@@ -2,6 +2,7 @@
 
 mod attendance;
 mod data;
+mod mesh;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,10 +34,11 @@ struct Caller {
 
 /// What `role` may not do if it asks this, in words.
 fn forbidden(role: Role, request: &Request) -> Option<&'static str> {
-    use Role::{Admin, Join, ReadOnly, Worker};
+    use Role::{Admin, Join, Mesh, ReadOnly, Worker};
     let (roles, deed): (&[Role], _) = match request {
         Request::Join(..) => (&[Join], "join as a worker"),
-        Request::Renew(_) => (&[Worker, Admin, ReadOnly], "be renewed"),
+        Request::Renew(_) => (&[Worker, Admin, ReadOnly, Mesh], "be renewed"),
+        Request::Mesh => (&[Worker, Admin, ReadOnly, Mesh], "use the mesh"),
         Request::Store(..) | Request::Print(..) | Request::Attend(_) | Request::Fetch(_) => {
             (&[Worker], "act as a worker")
         }
@@ -55,6 +57,10 @@ fn forbidden(role: Role, request: &Request) -> Option<&'static str> {
         }
     };
     (!roles.contains(&role)).then_some(deed)
+}
+
+fn denied(role: Role, deed: &str) -> Error {
+    Refusal::Denied(format!("a certificate with the role `{role}` may not {deed}")).into()
 }
 
 /// Does file work where it holds up no connection.
@@ -112,11 +118,7 @@ impl Service {
             .receive_with(if holder.role == Role::Worker { MAX_OBJECT } else { 0 })
             .await?;
         if let Some(deed) = forbidden(holder.role, &request) {
-            return Err(Refusal::Denied(format!(
-                "a certificate with the role `{}` may not {deed}",
-                holder.role
-            ))
-            .into());
+            return Err(denied(holder.role, deed));
         }
         match request {
             Request::Store(id, runner, call) => self.store(id, runner, call, body, channel).await,
@@ -124,6 +126,7 @@ impl Service {
             Request::Output(id, from, follow) => {
                 self.relay(id, from, follow, holder.role == Role::Admin, channel).await
             }
+            Request::Mesh => self.mesh(caller, channel).await,
             Request::Fetch(hash) => self.send_upload(hash, channel).await,
             Request::Upload(file) => self.take_upload(&file, channel).await,
             Request::Attend(registration) => self.attend(caller, registration, channel).await,
@@ -159,7 +162,7 @@ impl Service {
                 self.reply(channel, move |it| it.registry.renew(holder, &key)).await
             }
             Request::Join(name, key) => self.enlist(caller, name, Role::Worker, key, channel).await,
-            Request::Issue(name, role @ (Role::Admin | Role::ReadOnly), key) => {
+            Request::Issue(name, role @ (Role::Admin | Role::ReadOnly | Role::Mesh), key) => {
                 self.enlist(caller, name, role, key, channel).await
             }
             Request::Issue(_, role, _) => {

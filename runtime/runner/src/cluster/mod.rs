@@ -15,7 +15,7 @@ use std::{env, hint, process};
 
 use anyhow::{Context, Result, bail};
 use koel_engine::{MAX_PARALLELISM, Plan, Run, RunError, Settings};
-use koel_link::{Endpoint, Reader, Writer};
+use koel_link::{Endpoint, Reader, Writer, holder_in};
 use koel_protocol::{Launch, ToRunner, VERSIONS, Wish};
 use rustix::process::{Signal, kill_current_process_group, set_parent_process_death_signal};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -24,7 +24,7 @@ use tokio::runtime::{Builder, Handle};
 use self::gathering::{Membership, Node};
 use self::master::Master;
 use self::reports::Reports;
-use crate::{Options, store};
+use crate::{Options, mesh, store};
 
 /// By this `koel submit` knows a topology without running it. See `RUNNER_MARK_REVERSED`.
 static MARK: &str = "\0Koel runner, protocol 1\0";
@@ -63,9 +63,20 @@ pub(crate) fn run(
     thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     let (launch, endpoint, reader, writer) = wait(&links, greet(socket))?;
 
-    if options.state.is_some() {
-        tracing::warn!("`--state` has no effect on a cluster, where the master keeps the state");
+    for (flag, is_given) in
+        [("state", options.state.is_some()), ("topics", options.topics.is_some())]
+    {
+        if is_given {
+            tracing::warn!(
+                "`--{flag}` has no effect on a cluster, where the master keeps the {flag}"
+            );
+        }
     }
+    let worker = holder_in(&launch.credentials).context("the certificate names no worker")?;
+    mesh::OF_CLUSTER.get_or_init(|| {
+        let broker = (worker.id, launch.broker.clone());
+        koel_mesh::Client::of_runner(endpoint.clone(), launch.master.clone(), broker, links.clone())
+    });
     let master =
         MASTER.get_or_init(|| Arc::new(Master::new(&launch, endpoint.clone(), links.clone())));
     let store =

@@ -91,6 +91,7 @@ impl Keeper {
             ports: site.settings.ports.clone(),
             threads: site.capacity.cpu.ceil() as u32,
             parallelism: self.assignment.parallelism,
+            broker: site.broker.address.clone(),
         };
         writer.send(&ToRunner::Launch(launch.into())).await?;
         let FromRunner::Ready(port) = reader.receive().await? else {

@@ -6,11 +6,13 @@ mod balancer;
 mod commands;
 mod failures;
 mod guarantees;
+mod mesh;
 mod moves;
 mod network;
 mod refusals;
 mod runners;
 mod sample;
+mod topics;
 
 use std::fs::{self, File};
 use std::io::Write;

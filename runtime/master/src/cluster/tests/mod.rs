@@ -118,8 +118,15 @@ impl World {
         let (labels, capacity) =
             (labels.iter().map(|it| name(it)).collect(), self.machines[number].available);
         let (name, address, architecture) = (worker(number), "host:1".into(), "chip".into());
-        let registration =
-            Registration { name, zone: None, labels, address, architecture, capacity };
+        let registration = Registration {
+            name,
+            zone: None,
+            labels,
+            address,
+            architecture,
+            capacity,
+            broker_only: false,
+        };
         self.cluster.register(registration, HolderId(holder))
     }
 

@@ -1,0 +1,193 @@
+//! The spouts of subscriptions.
+
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
+
+use anyhow::{Result, anyhow};
+use koel_engine::{
+    Context, Counter, ExecutorState, Log, Next, Output, Replayable, Resume, Spout, permanent,
+};
+use koel_mesh::{
+    Batch, Client, Cursors, Delivery, Error, Excerpt, Follower, Pattern, Start, Subscriber,
+    Subscription, Topic,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Event, judged};
+
+fn emit(topic: &Topic, mut batch: Batch, out: &mut Output<Event>) {
+    while let Some(bytes) = batch.pop() {
+        out.emit_owned(Event { topic: topic.clone(), bytes });
+    }
+}
+
+pub struct Durable {
+    client: Client,
+    subscription: Subscription,
+    start: Start,
+    cursors: Cursors,
+    /// It starts with the first call of `next`, when the cursors are known.
+    follower: Option<Follower>,
+    /// Holds where "now" was, until a checkpoint does.
+    log: Option<Arc<dyn Log>>,
+    /// There is none if events must not be skipped.
+    expired: Option<Counter>,
+    waker: Waker,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Position {
+    pattern: Pattern,
+    cursors: Cursors,
+}
+
+impl Durable {
+    pub fn new(
+        subscription: Subscription,
+        start: Start,
+        skips_expired: bool,
+        context: &mut Context,
+    ) -> Result<Self> {
+        let client = koel_runner::mesh(context, true)?;
+        let log = context
+            .settings()
+            .store
+            .clone()
+            .filter(|_| start == Start::Now)
+            .map(|it| it.log(context.name()));
+        let cursors = match (&log, log.as_ref().map(|log| log.entries()).transpose()?) {
+            _ if context.resumes() || context.is_arriving() => Cursors::new(),
+            (Some(log), Some(entries)) if !entries.is_empty() => {
+                koel_engine::decode(&log.entry(0)?)?
+            }
+            _ => {
+                let cursors = client.cursors(subscription.pattern(), start).map_err(judged)?;
+                log.iter()
+                    .try_for_each(|log| log.append(0, koel_engine::encode(&cursors)?.into()))?;
+                cursors
+            }
+        };
+        let expired = skips_expired.then(|| context.counter("expired events"));
+        Ok(Self {
+            client,
+            subscription,
+            start,
+            cursors,
+            follower: None,
+            log,
+            expired,
+            waker: context.waker(),
+        })
+    }
+}
+
+impl Spout for Durable {
+    type Outputs = Output<Event>;
+
+    fn next(&mut self, out: &mut Output<Event>) -> Result<Next> {
+        let follow = || self.client.follow(self.subscription.clone(), self.cursors.clone());
+        let polled = self
+            .follower
+            .get_or_insert_with(follow)
+            .poll(&mut task::Context::from_waker(&self.waker));
+        let Poll::Ready(excerpt) = polled else { return Ok(Next::Idle) };
+        let Excerpt { topic, offsets, batch } = excerpt.map_err(judged)?;
+        let lost = || Error::Expired(topic.clone(), offsets.clone());
+        match (batch, &self.expired) {
+            (Some(batch), _) => emit(&topic, batch, out),
+            (None, Some(expired)) => {
+                expired.add(offsets.end - offsets.start);
+                tracing::warn!("{}", lost());
+            }
+            (None, None) => {
+                let way_out = "to go on without them, subscribe with `skip_expired()`";
+                return Err(permanent(anyhow!("{}: {way_out}", lost())));
+            }
+        }
+        self.cursors.insert(topic, offsets.end);
+        Ok(Next::More)
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        Some(self)
+    }
+}
+
+impl Replayable for Durable {
+    type Position = Position;
+
+    fn positions(&mut self) -> Result<Vec<Position>> {
+        Ok(vec![Position {
+            pattern: self.subscription.pattern().clone(),
+            cursors: self.cursors.clone(),
+        }])
+    }
+
+    fn resume(&mut self, from: Resume<Position>, _: &mut Context) -> Result<()> {
+        for Position { pattern, cursors } in from.all {
+            // The topics that only the new pattern has start as those of a new subscription do.
+            if pattern != *self.subscription.pattern() {
+                self.cursors =
+                    self.client.cursors(self.subscription.pattern(), self.start).map_err(judged)?;
+                self.cursors.retain(|topic, _| !pattern.matches(topic));
+            }
+            self.cursors.extend(
+                cursors.into_iter().filter(|(topic, _)| self.subscription.pattern().matches(topic)),
+            );
+        }
+        Ok(())
+    }
+
+    fn committed(&mut self, _: Vec<Position>) -> Result<()> {
+        self.log.take().map_or(Ok(()), |log| log.trim(1))
+    }
+}
+
+pub struct Live {
+    client: Client,
+    subscription: Subscription,
+    subscriber: Subscriber,
+    gaps: Counter,
+    waker: Waker,
+}
+
+impl Live {
+    pub fn new(subscription: Subscription, context: &mut Context) -> Result<Self> {
+        let client = koel_runner::mesh(context, false)?;
+        let subscriber = client.subscribe(subscription.clone()).map_err(judged)?;
+        Ok(Self {
+            client,
+            subscription,
+            subscriber,
+            gaps: context.counter("mesh gaps"),
+            waker: context.waker(),
+        })
+    }
+}
+
+impl Spout for Live {
+    type Outputs = Output<Event>;
+
+    fn next(&mut self, out: &mut Output<Event>) -> Result<Next> {
+        let why = match self.subscriber.poll(&mut task::Context::from_waker(&self.waker)) {
+            Poll::Pending => return Ok(Next::Idle),
+            Poll::Ready(Ok(Delivery::Events(topic, batch))) => {
+                emit(&topic, batch, out);
+                return Ok(Next::More);
+            }
+            Poll::Ready(Ok(Delivery::Gap(why))) => why,
+            Poll::Ready(Err(error @ Error::TooSlow)) => {
+                self.subscriber =
+                    self.client.subscribe(self.subscription.clone()).map_err(judged)?;
+                error.to_string()
+            }
+            Poll::Ready(Err(error)) => return Err(judged(error)),
+        };
+        self.gaps.increment();
+        tracing::warn!(
+            "the subscription to `{}` may have missed events: {why}",
+            self.subscription.pattern()
+        );
+        Ok(Next::More)
+    }
+}

@@ -1,0 +1,201 @@
+//! Subscribes durably. The mesh carries the flow, and the store fills the gaps.
+//!
+//! A parcel says that nothing is missing before it, but that holds only for what was published after
+//! the mesh confirmed the subscription. All that came earlier was in the log by then. So parcels are
+//! used only once a read that began after the confirmation has got to the end of the logs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::access::{Access, persist};
+use super::feed::Feed;
+use super::{Client, Task, block_on};
+use crate::routing::DURABLE_BACKLOG;
+use crate::{
+    Cursors, Error, Excerpt, Kept, Parcel, Pattern, Subscription, Topic, TopicCall, TopicReply,
+};
+
+/// How often the logs are looked at, which finds a lost tail. That waits a while for a busy feed.
+const SILENCE: Duration = Duration::from_secs(1);
+/// How long a parcel waits for those before it. Two publishers' can pass each other.
+const DISORDER: Duration = Duration::from_millis(200);
+
+/// Where a durable subscription starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Start {
+    /// At the earliest event that is kept.
+    #[default]
+    Earliest,
+    /// At the next event.
+    Now,
+}
+
+/// A durable subscription. It gives each topic's log in order, and waits out every fault.
+pub struct Follower {
+    excerpts: mpsc::Receiver<Result<Excerpt, Error>>,
+    _task: Task,
+    _client: Client,
+}
+
+impl Client {
+    /// The cursors at which a new durable subscription starts. It waits for a master that is down.
+    pub fn cursors(&self, pattern: &Pattern, start: Start) -> Result<Cursors, Error> {
+        let (access, call) = (self.0.access.clone(), TopicCall::Spans(pattern.clone()));
+        let reply =
+            self.wait(async move { persist(Duration::MAX, || access.topics(call.clone())).await })?;
+        let TopicReply::Spans(spans) = reply else { return Err(out_of_turn()) };
+        Ok(spans
+            .into_iter()
+            .map(|(topic, it)| (topic, if start == Start::Now { it.end } else { it.start }))
+            .collect())
+    }
+
+    /// Reads the logs from `cursors` on, and a topic that has no cursor from its first event. To resume
+    /// later, keep the end of each excerpt as its topic's cursor.
+    pub fn follow(&self, subscription: Subscription, cursors: Cursors) -> Follower {
+        let (sender, excerpts) = mpsc::channel(16);
+        let (access, subscription) = (self.0.access.clone(), Arc::new(subscription.durable()));
+        let mut reading = Reading {
+            access,
+            subscription,
+            cursors,
+            sender,
+            early: BTreeMap::new(),
+            early_cost: 0,
+        };
+        let task = self.0.handle.spawn(async move {
+            let Err(error) = reading.run().await;
+            let _ = reading.sender.send(Err(error)).await;
+        });
+        Follower { excerpts, _task: Task(task), _client: self.clone() }
+    }
+}
+
+impl Follower {
+    /// Waits for the next excerpt.
+    pub fn receive(&mut self) -> Result<Excerpt, Error> {
+        block_on(self.receive_async())
+    }
+
+    /// The same for any async runtime. It may be cancelled.
+    pub async fn receive_async(&mut self) -> Result<Excerpt, Error> {
+        std::future::poll_fn(|context| self.poll(context)).await
+    }
+
+    /// The next excerpt, if it has come.
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Excerpt, Error>> {
+        let ended = || Err(Error::Failed("the subscription has ended".into()));
+        self.excerpts.poll_recv(context).map(|next| next.unwrap_or_else(ended))
+    }
+}
+
+fn out_of_turn() -> Error {
+    Error::Failed("the master has answered another question".into())
+}
+
+struct Reading {
+    access: Arc<Access>,
+    subscription: Arc<Subscription>,
+    cursors: Cursors,
+    sender: mpsc::Sender<Result<Excerpt, Error>>,
+    /// What the mesh has brought ahead of its turn, by topic and end, and the cost of that.
+    early: BTreeMap<(Topic, u64), Excerpt>,
+    early_cost: u64,
+}
+
+impl Reading {
+    async fn run(&mut self) -> Result<std::convert::Infallible, Error> {
+        loop {
+            self.catch_up().await?;
+            let (access, subscription) = (self.access.clone(), self.subscription.clone());
+            let mut opening =
+                std::pin::pin!(persist(Duration::MAX, || Feed::open(&access, &subscription)));
+            let feed = loop {
+                tokio::select! {
+                    feed = &mut opening => break feed?,
+                    () = tokio::time::sleep(SILENCE) => self.catch_up().await?,
+                }
+            };
+            self.catch_up().await?;
+            self.ride(feed).await?;
+            (self.early, self.early_cost) = Default::default();
+        }
+    }
+
+    /// Returns when the feed has ended.
+    async fn ride(&mut self, mut feed: Feed) -> Result<(), Error> {
+        let (mut look, mut stuck) = (Instant::now() + SILENCE, None);
+        loop {
+            tokio::select! {
+                biased;
+                parcel = feed.next(), if self.early_cost < DURABLE_BACKLOG && Instant::now() < look + SILENCE => match parcel {
+                    Ok(parcel) => self.note(parcel),
+                    Err(_) => return Ok(()),
+                },
+                () = sleep_until(stuck.map_or(look, |since: Instant| look.min(since + DISORDER))) => {
+                    self.catch_up().await?;
+                    (look, stuck) = (Instant::now() + SILENCE, None);
+                }
+            }
+            self.release().await;
+            stuck = (!self.early.is_empty()).then(|| stuck.unwrap_or_else(Instant::now));
+        }
+    }
+
+    fn note(&mut self, Parcel { topic, since, to, kept, batch, .. }: Parcel) {
+        let Some(Kept { first, offset }) = kept else { return };
+        let [start, end] = [since, to].map(|own| offset.saturating_add(own.saturating_sub(first)));
+        let (cost, excerpt) = (
+            batch.cost() as u64,
+            Excerpt { topic: topic.clone(), offsets: start..end, batch: Some(batch) },
+        );
+        if let std::collections::btree_map::Entry::Vacant(place) = self.early.entry((topic, end)) {
+            place.insert(excerpt);
+            self.early_cost += cost;
+        }
+    }
+
+    /// Passes on what has now come into its turn, and drops what the store has given already.
+    async fn release(&mut self) {
+        let cursor = |cursors: &Cursors, topic: &Topic| cursors.get(topic).copied().unwrap_or(0);
+        let mut from = self.early.keys().next().cloned();
+        while let Some((key, first)) = from.and_then(|from| self.early.range(from..).next()) {
+            let (key, cursor) = (key.clone(), cursor(&self.cursors, &first.topic));
+            if first.offsets.start > cursor {
+                let mut others = self.early.range((key.0.clone(), u64::MAX)..).map(|(key, _)| key);
+                from = others.find(|other| other.0 != key.0).cloned();
+                continue;
+            }
+            let excerpt = self.early.remove(&key).expect("it was just found");
+            self.early_cost -= excerpt.batch.as_ref().map_or(0, |it| it.cost() as u64);
+            if excerpt.offsets.end > cursor {
+                self.pass(Excerpt { offsets: cursor..excerpt.offsets.end, ..excerpt }).await;
+            }
+            from = Some(key);
+        }
+    }
+
+    async fn pass(&mut self, excerpt: Excerpt) {
+        self.cursors.insert(excerpt.topic.clone(), excerpt.offsets.end);
+        let _ = self.sender.send(Ok(excerpt)).await;
+    }
+
+    async fn catch_up(&mut self) -> Result<(), Error> {
+        loop {
+            let call = TopicCall::Read(self.subscription.clone(), self.cursors.clone());
+            let reply = persist(Duration::MAX, || self.access.topics(call.clone())).await?;
+            let TopicReply::Read(excerpts, is_all) = reply else { return Err(out_of_turn()) };
+            for excerpt in excerpts {
+                self.pass(excerpt).await;
+            }
+            if is_all {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The subscriptions of one pattern, filed by their filters.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use super::keys::{Grain, Key, Keys, choices, is_open_ended, rank};
+use crate::Subscription;
+use crate::filter::{Field, Value};
+
+/// A subscription, and who has it.
+pub type Entry<T> = (Arc<Subscription>, T);
+type Bucket<T> = SmallVec<[Entry<T>; 1]>;
+
+/// What a key that is open to one side counts for, beside a cell with one entry.
+const OPEN_ENDED: usize = 1 << 10;
+
+pub struct Shelf<T> {
+    /// Those with no filter.
+    pub plain: Bucket<T>,
+    /// Those whose filter has no key, and is tried on every event.
+    unkeyed: Vec<Entry<T>>,
+    axes: Vec<Axis<T>>,
+}
+
+/// The entries that are filed under one field.
+struct Axis<T> {
+    field: Field,
+    /// The grains in use, and how many entries each has.
+    grains: SmallVec<[(Grain, u32); 2]>,
+    cells: HashMap<u64, Bucket<T>>,
+    from: BTreeMap<u64, Bucket<T>>,
+    up_to: BTreeMap<u64, Bucket<T>>,
+}
+
+impl<T> Default for Shelf<T> {
+    fn default() -> Self {
+        Self { plain: SmallVec::new(), unkeyed: Vec::new(), axes: Vec::new() }
+    }
+}
+
+impl<T: Copy + PartialEq> Shelf<T> {
+    /// Files it where it has the least company.
+    pub fn insert(&mut self, entry: Entry<T>) {
+        let Some(filter) = &entry.0.filter else { return self.plain.push(entry) };
+        let company = |keys: &Keys<'_>| {
+            let sizes = keys.iter().filter_map(|(field, key)| {
+                self.axes.iter().find(|it| it.field == **field)?.bucket(*key).map(SmallVec::len)
+            });
+            sizes.sum::<usize>() + usize::from(is_open_ended(keys)) * OPEN_ENDED
+        };
+        let Some(keys) = choices(filter).into_iter().min_by_key(company) else {
+            return self.unkeyed.push(entry);
+        };
+        for (field, key) in keys {
+            let at = self.axes.iter().position(|it| it.field == *field).unwrap_or_else(|| {
+                let (grains, cells, from, up_to) = Default::default();
+                self.axes.push(Axis { field: field.clone(), grains, cells, from, up_to });
+                self.axes.len() - 1
+            });
+            self.axes[at].insert(key, entry.clone());
+        }
+    }
+
+    pub fn remove(&mut self, entry: &Entry<T>) {
+        let Some(filter) = &entry.0.filter else {
+            return self.plain.retain(|it| !is_same(it, entry));
+        };
+        let choices = choices(filter);
+        if choices.is_empty() {
+            self.unkeyed.retain(|it| !is_same(it, entry));
+        }
+        for (field, key) in choices.concat() {
+            self.axes
+                .iter_mut()
+                .filter(|it| it.field == *field)
+                .for_each(|it| it.remove(key, entry));
+        }
+        self.axes.retain(|it| !(it.cells.is_empty() && it.from.is_empty() && it.up_to.is_empty()));
+    }
+
+    pub fn has_filters(&self) -> bool {
+        !(self.unkeyed.is_empty() && self.axes.is_empty())
+    }
+
+    /// Visits the entries with a filter that might pass an event whose fields have these `values`.
+    /// One may come more than once.
+    #[inline]
+    pub fn candidates<'a, 'v, V: IntoIterator<Item = Value<'v>>, B>(
+        &'a self,
+        values: impl Fn(&Field) -> V,
+        mut visit: impl FnMut(&'a Entry<T>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        for axis in &self.axes {
+            for value in values(&axis.field) {
+                for (grain, _) in &axis.grains {
+                    if let Some(bucket) = grain.cell(value).and_then(|it| axis.cells.get(&it)) {
+                        bucket.iter().try_for_each(&mut visit)?;
+                    }
+                }
+                let has_bounds = !(axis.from.is_empty() && axis.up_to.is_empty());
+                if has_bounds && let Some(rank) = value.number().map(rank) {
+                    let buckets = axis.from.range(..=rank).chain(axis.up_to.range(rank..).rev());
+                    buckets.flat_map(|(_, bucket)| bucket).try_for_each(&mut visit)?;
+                }
+            }
+        }
+        self.unkeyed.iter().try_for_each(visit)
+    }
+
+    /// All the entries that have a filter.
+    pub fn filtered(&self) -> impl Iterator<Item = &Entry<T>> {
+        let buckets = (self.axes.iter())
+            .flat_map(|it| it.cells.values().chain(it.from.values()).chain(it.up_to.values()));
+        buckets.flatten().chain(&self.unkeyed)
+    }
+}
+
+fn is_same<T: PartialEq>(one: &Entry<T>, other: &Entry<T>) -> bool {
+    one.1 == other.1 && one.0 == other.0
+}
+
+impl<T: PartialEq> Axis<T> {
+    fn bucket(&self, key: Key) -> Option<&Bucket<T>> {
+        match key {
+            Key::Cell(_, cell) => self.cells.get(&cell),
+            Key::From(rank) => self.from.get(&rank),
+            Key::UpTo(rank) => self.up_to.get(&rank),
+        }
+    }
+
+    fn bucket_mut(&mut self, key: Key) -> &mut Bucket<T> {
+        match key {
+            Key::Cell(_, cell) => self.cells.entry(cell).or_default(),
+            Key::From(rank) => self.from.entry(rank).or_default(),
+            Key::UpTo(rank) => self.up_to.entry(rank).or_default(),
+        }
+    }
+
+    fn insert(&mut self, key: Key, entry: Entry<T>) {
+        if let Key::Cell(grain, _) = key {
+            match self.grains.iter_mut().find(|(known, _)| *known == grain) {
+                Some((_, entries)) => *entries += 1,
+                None => self.grains.push((grain, 1)),
+            }
+        }
+        self.bucket_mut(key).push(entry);
+    }
+
+    fn remove(&mut self, key: Key, entry: &Entry<T>) {
+        let bucket = self.bucket_mut(key);
+        let removed =
+            bucket.iter().position(|it| is_same(it, entry)).map(|at| bucket.swap_remove(at));
+        match (key, bucket.is_empty()) {
+            (Key::Cell(_, cell), true) => drop(self.cells.remove(&cell)),
+            (Key::From(rank), true) => drop(self.from.remove(&rank)),
+            (Key::UpTo(rank), true) => drop(self.up_to.remove(&rank)),
+            _ => {}
+        }
+        if let (Key::Cell(grain, _), Some(_)) = (key, removed) {
+            self.grains.retain(|(known, entries)| {
+                *entries -= u32::from(*known == grain);
+                *entries > 0
+            });
+        }
+    }
+}
