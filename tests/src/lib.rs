@@ -19,3 +19,7 @@ struct ApiGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/guarantees.md")]
 struct Guarantees;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/mesh.md")]
+struct Mesh;
