@@ -22,8 +22,8 @@ mod spouts;
 pub(crate) mod subscribe;
 
 pub use koel_mesh::{
-    Batch, Client, Cursors, Delivery, DurablePublisher, Error, Excerpt, Follower, Json, Pattern,
-    Publisher, Start, Subscriber, Subscription, SyntaxError, Topic, decode, write_json,
+    Batch, Client, Contents, Cursors, Delivery, DurablePublisher, Error, Excerpt, Follower, Json,
+    Pattern, Publisher, Start, Subscriber, Subscription, SyntaxError, Topic, decode, write_json,
 };
 pub use subscribe::Event;
 

@@ -49,7 +49,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
 /// The sink of [`Stream::publish`].
 pub struct Publish<T: ?Sized> {
     topic: String,
-    open: Option<(Client, Topic)>,
+    open: Option<(Client, Topic, Counter)>,
     depositor: Depositor,
     /// Whether a commit is so cheap that it need not wait.
     is_eager: bool,
@@ -85,7 +85,7 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Publish<T> {
         let (client, topic) = (koel_runner::mesh(context, true)?, self.topic.parse()?);
         client.check_deposits(&topic, Duration::MAX).map_err(judged)?;
         self.is_eager = context.worker().is_none() && context.settings().topics.is_none();
-        self.open = Some((client, topic));
+        self.open = Some((client, topic, context.counter("mesh gaps")));
         context.tick_every(Duration::from_millis(100));
         Ok(())
     }
@@ -96,15 +96,18 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Publish<T> {
     }
 
     fn prepare(&mut self, _: u64) -> Result<Option<Self::Transaction>> {
-        let (_, topic) = self.open.as_ref().context("the sink is not open")?;
+        let (_, topic, _) = self.open.as_ref().context("the sink is not open")?;
         Ok((self.depositor.size() > 0).then(|| (topic.clone(), self.depositor.take())))
     }
 
     fn commit(&mut self, (topic, deposits): &Self::Transaction) -> Result<()> {
-        let (client, _) = self.open.as_ref().context("the sink is not open")?;
-        deposits
-            .iter()
-            .try_for_each(|deposit| client.deposit(topic, deposit, Duration::MAX).map_err(judged))
+        let (client, _, gaps) = self.open.as_ref().context("the sink is not open")?;
+        for deposit in deposits {
+            if !client.deposit(topic, deposit, Duration::MAX).map_err(judged)? {
+                gaps.increment();
+            }
+        }
+        Ok(())
     }
 
     fn is_due(&self, idle: bool) -> bool {

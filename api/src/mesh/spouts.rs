@@ -1,5 +1,6 @@
 //! The spouts of subscriptions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
@@ -8,8 +9,8 @@ use koel_engine::{
     Context, Counter, ExecutorState, Log, Next, Output, Replayable, Resume, Spout, permanent,
 };
 use koel_mesh::{
-    Batch, Client, Cursors, Delivery, Error, Excerpt, Follower, Pattern, Start, Subscriber,
-    Subscription, Topic,
+    Batch, Client, Contents, Cursors, Delivery, Error, Excerpt, Follower, Pattern, Start,
+    Subscriber, Subscription, Topic,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,16 @@ use super::{Event, judged};
 fn emit(topic: &Topic, mut batch: Batch, out: &mut Output<Event>) {
     while let Some(bytes) = batch.pop() {
         out.emit_owned(Event { topic: topic.clone(), bytes });
+    }
+}
+
+/// It waits for a master that is down.
+fn first_cursors(client: &Client, subscription: &Subscription, start: Start) -> Result<Cursors> {
+    loop {
+        match client.cursors(subscription.pattern(), start) {
+            Err(Error::Unreachable(_)) => {}
+            outcome => return outcome.map_err(judged),
+        }
     }
 }
 
@@ -32,6 +43,9 @@ pub struct Durable {
     log: Option<Arc<dyn Log>>,
     /// There is none if events must not be skipped.
     expired: Option<Counter>,
+    withheld: Counter,
+    /// The topics that it has said are withheld.
+    kept_out: BTreeSet<Topic>,
     waker: Waker,
 }
 
@@ -57,11 +71,11 @@ impl Durable {
             .map(|it| it.log(context.name()));
         let cursors = match (&log, log.as_ref().map(|log| log.entries()).transpose()?) {
             _ if context.resumes() || context.is_arriving() => Cursors::new(),
-            (Some(log), Some(entries)) if !entries.is_empty() => {
+            (Some(log), Some(entries)) if entries.contains(&0) => {
                 koel_engine::decode(&log.entry(0)?)?
             }
             _ => {
-                let cursors = client.cursors(subscription.pattern(), start).map_err(judged)?;
+                let cursors = first_cursors(&client, &subscription, start)?;
                 log.iter()
                     .try_for_each(|log| log.append(0, koel_engine::encode(&cursors)?.into()))?;
                 cursors
@@ -76,6 +90,8 @@ impl Durable {
             follower: None,
             log,
             expired,
+            withheld: context.counter("withheld events"),
+            kept_out: BTreeSet::new(),
             waker: context.waker(),
         })
     }
@@ -91,15 +107,23 @@ impl Spout for Durable {
             .get_or_insert_with(follow)
             .poll(&mut task::Context::from_waker(&self.waker));
         let Poll::Ready(excerpt) = polled else { return Ok(Next::Idle) };
-        let Excerpt { topic, offsets, batch } = excerpt.map_err(judged)?;
+        let Excerpt { topic, offsets, contents } = excerpt.map_err(judged)?;
         let lost = || Error::Expired(topic.clone(), offsets.clone());
-        match (batch, &self.expired) {
-            (Some(batch), _) => emit(&topic, batch, out),
-            (None, Some(expired)) => {
+        match (contents, &self.expired) {
+            (Contents::Events(batch), _) => emit(&topic, batch, out),
+            (Contents::Withheld, _) => {
+                self.withheld.add(offsets.end - offsets.start);
+                if self.kept_out.insert(topic.clone()) {
+                    tracing::warn!(
+                        "a rule keeps events of `{topic}` out of this worker's zone, so they are skipped"
+                    );
+                }
+            }
+            (Contents::Expired, Some(expired)) => {
                 expired.add(offsets.end - offsets.start);
                 tracing::warn!("{}", lost());
             }
-            (None, None) => {
+            (Contents::Expired, None) => {
                 let way_out = "to go on without them, subscribe with `skip_expired()`";
                 return Err(permanent(anyhow!("{}: {way_out}", lost())));
             }
@@ -127,8 +151,7 @@ impl Replayable for Durable {
         for Position { pattern, cursors } in from.all {
             // The topics that only the new pattern has start as those of a new subscription do.
             if pattern != *self.subscription.pattern() {
-                self.cursors =
-                    self.client.cursors(self.subscription.pattern(), self.start).map_err(judged)?;
+                self.cursors = first_cursors(&self.client, &self.subscription, self.start)?;
                 self.cursors.retain(|topic, _| !pattern.matches(topic));
             }
             self.cursors.extend(
@@ -155,13 +178,29 @@ impl Live {
     pub fn new(subscription: Subscription, context: &mut Context) -> Result<Self> {
         let client = koel_runner::mesh(context, false)?;
         let subscriber = client.subscribe(subscription.clone()).map_err(judged)?;
-        Ok(Self {
+        let live = Self {
             client,
             subscription,
             subscriber,
             gaps: context.counter("mesh gaps"),
             waker: context.waker(),
-        })
+        };
+        // It has no state, so an entry in its log is all that shows that it has run before. A
+        // durable subscription of the same name would have the entry before.
+        match context.log() {
+            Some(log) if !log.entries()?.contains(&1) => log.append(1, Default::default())?,
+            Some(_) => live.note_gap("it has started again"),
+            None => {}
+        }
+        Ok(live)
+    }
+
+    fn note_gap(&self, why: &str) {
+        self.gaps.increment();
+        tracing::warn!(
+            "the subscription to `{}` may have missed events: {why}",
+            self.subscription.pattern()
+        );
     }
 }
 
@@ -183,11 +222,7 @@ impl Spout for Live {
             }
             Poll::Ready(Err(error)) => return Err(judged(error)),
         };
-        self.gaps.increment();
-        tracing::warn!(
-            "the subscription to `{}` may have missed events: {why}",
-            self.subscription.pattern()
-        );
+        self.note_gap(&why);
         Ok(Next::More)
     }
 }

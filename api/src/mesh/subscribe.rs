@@ -24,6 +24,7 @@ pub struct Subscribe {
     start: Start,
     is_live: bool,
     skips_expired: bool,
+    labels: Vec<String>,
 }
 
 impl Subscribe {
@@ -35,6 +36,7 @@ impl Subscribe {
             start: Start::Earliest,
             is_live: false,
             skips_expired: false,
+            labels: Vec::new(),
         }
     }
 
@@ -51,6 +53,12 @@ impl Subscribe {
     /// Goes on, with a warning, where events have left retention unread. Otherwise the topology fails.
     pub fn skip_expired(self) -> Self {
         Self { skips_expired: true, ..self }
+    }
+
+    /// Subscribes only from workers that have this label. Where rules tell zones apart, that keeps it in one.
+    pub fn requires(mut self, label: &str) -> Self {
+        self.labels.push(label.into());
+        self
     }
 
     /// Takes live events too, and keeps no position, so with a store it needs another guarantee than
@@ -113,20 +121,21 @@ impl Topology {
     fn events(
         &self,
         name: &str,
-        Subscribe { pattern, filter, start, is_live, skips_expired }: Subscribe,
+        Subscribe { pattern, filter, start, is_live, skips_expired, labels }: Subscribe,
     ) -> Stream<Event> {
         let subscription = Subscription::new(&pattern, filter.as_deref());
         if let Err(error) = &subscription {
             self.graph.refuse(format!("`{name}`: {error}"));
         }
         let name = format!("{name}.events");
-        match is_live {
+        let events = match is_live {
             true => {
                 self.spout_with(&name, move |context| Live::new(subscription.clone()?, context))
             }
             false => self.spout_with(&name, move |context| {
                 Durable::new(subscription.clone()?, start, skips_expired, context)
             }),
-        }
+        };
+        labels.iter().fold(events, |events, label| events.requires(label))
     }
 }

@@ -42,6 +42,10 @@ const STUDIES: [(&str, Study); 3] = [
     ("shapes", mesh::shapes::print),
 ];
 
+/// The worker's, for the studies.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let outcome = meter::serve().unwrap_or_else(|| run(&Options::parse()));
     match outcome {

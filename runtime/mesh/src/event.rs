@@ -9,6 +9,7 @@ use crate::{Error, Topic};
 pub const MAX_EVENT: usize = 1 << 20;
 /// A batch is full at this many bytes.
 pub(crate) const FULL: usize = 64 << 10;
+pub(crate) const MAX_BATCH: usize = FULL + 4 + MAX_EVENT;
 /// How deep an event may nest. Reading one recurses.
 const MAX_DEPTH: usize = 128;
 /// What a batch counts for in a window, beside its events.
@@ -58,7 +59,7 @@ impl Batch {
     pub(crate) fn is_sound(&self) -> bool {
         let sizes = self.iter().map(<[u8]>::len).take_while(|size| *size <= MAX_EVENT);
         let (count, size) = sizes.fold((0, 0), |(count, sum), size| (count + 1, sum + 4 + size));
-        (count, size) == (self.count, self.bytes.len()) && size <= FULL + MAX_EVENT + 4
+        (count, size) == (self.count, self.bytes.len()) && size <= MAX_BATCH
     }
 }
 

@@ -37,8 +37,8 @@ pub use subscription::Subscription;
 pub use topic::{Pattern, Topic};
 pub use view::{BrokerView, LinkView, MeshView};
 pub use wire::{
-    Call, Charter, Counters, Cursors, Deposit, Directory, Excerpt, Report, TopicCall, TopicReply,
-    Traffic,
+    Call, Charter, Contents, Counters, Cursors, Deposit, Directory, Excerpt, Report, TopicCall,
+    TopicReply, Traffic,
 };
 
 #[cfg(test)]

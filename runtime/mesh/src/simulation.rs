@@ -154,6 +154,13 @@ impl Simulation {
         Ok(())
     }
 
+    /// Has a stalled subscriber say that it has dealt with so many bytes in all.
+    pub fn took(&mut self, client: usize, bytes: u64) {
+        if let Some(at) = self.clients[client].broker {
+            self.with(at, |switch| switch.hear(client as u64, FromClient::Took(bytes)));
+        }
+    }
+
     /// Ends a client.
     pub fn close(&mut self, client: usize) {
         if let Some(at) = self.clients[client].broker.take() {

@@ -129,6 +129,10 @@ impl Pattern {
         }
     }
 
+    pub(crate) fn is_wild(&self) -> bool {
+        self.0.contains(['*', '>'])
+    }
+
     pub(crate) fn everything() -> Self {
         Self(REST.into())
     }

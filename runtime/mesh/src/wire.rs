@@ -105,6 +105,9 @@ pub struct Directory {
 /// For each topic, the offset of the next event to read.
 pub type Cursors = BTreeMap<Topic, u64>;
 
+/// A cursor that stands for the earliest event that is kept when it is first read.
+pub(crate) const EARLIEST: u64 = u64::MAX;
+
 /// A call on the logs of durable topics.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TopicCall {
@@ -143,8 +146,19 @@ pub struct Excerpt {
     pub topic: Topic,
     /// The stretch.
     pub offsets: Range<u64>,
-    /// What the filter and the rules let through, or nothing if the stretch has left retention.
-    pub batch: Option<Batch>,
+    /// What it gets.
+    pub contents: Contents,
+}
+
+/// What an [`Excerpt`] has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Contents {
+    /// What the filter lets through.
+    Events(Batch),
+    /// Nothing, since the stretch has left retention.
+    Expired,
+    /// Nothing, since a rule keeps it out of the subscriber's zone.
+    Withheld,
 }
 
 /// All that the master tells a broker.
@@ -188,7 +202,7 @@ pub struct Counters {
     pub exported: u64,
     /// Taken from the core by its group, once for each link or subscriber.
     pub imported: u64,
-    /// Wanted by some group that a rule keeps them from.
+    /// Wanted by some group that a rule keeps them from, or durable and far past a limit.
     pub blocked: u64,
     /// Held back by a rate limit.
     pub delayed: u64,

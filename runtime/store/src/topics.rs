@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 
+use crate::location::MEMORY;
 use crate::objects::Objects;
 use crate::{Direct, Error, Result};
 
@@ -21,8 +22,8 @@ const READERS: &str = "readers";
 const MAX_NAMES: usize = 10_000;
 /// How many writers are remembered, of those that have no segment left.
 const WRITERS: usize = 10_000;
-/// What a segment counts for, beside its contents.
-const OVERHEAD: u64 = 512;
+/// What a segment counts for beside its contents, on a disk and in memory.
+const OVERHEAD: [u64; 2] = [4096, 512];
 
 /// How much of each topic is kept. The newest segment stays whatever its size.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +64,7 @@ struct Slot(u64, Mutex<Option<Log>>);
 struct Log {
     offsets: Range<u64>,
     segments: VecDeque<Segment>,
+    /// Of their contents.
     bytes: u64,
     /// For each writer, where its last segment ends in the log's count and in its own.
     marks: HashMap<u64, (u64, u64)>,
@@ -95,7 +97,7 @@ impl Segment {
 impl Log {
     fn push(&mut self, segment: Segment) {
         self.offsets.end += segment.events;
-        self.bytes += segment.bytes + OVERHEAD;
+        self.bytes += segment.bytes;
         self.marks.insert(segment.writer, (self.offsets.end, segment.mark));
         self.segments.push_back(segment);
     }
@@ -199,11 +201,10 @@ impl Topics {
         })
     }
 
-    /// Removes what has grown too old.
+    /// Removes what has grown too old. A damaged log does not keep it from the others.
     pub fn trim(&self, now: Duration) -> Result<()> {
-        self.names()
-            .iter()
-            .try_for_each(|topic| self.with(topic, |number, log| self.shorten(number, log, now)))
+        let trim = |topic: &String| self.with(topic, |number, log| self.shorten(number, log, now));
+        Vec::from_iter(self.names().iter().map(trim)).into_iter().collect()
     }
 
     fn with<T: Default>(
@@ -242,6 +243,7 @@ impl Topics {
 
     /// Once it is a sixteenth past a bound it goes back to that, so that floors are written seldom.
     fn shorten(&self, number: u64, log: &mut Log, now: Duration) -> Result<()> {
+        let overhead = OVERHEAD[usize::from(self.objects.place == MEMORY)];
         let is_past = |log: &Log, sixteenths: u32| {
             let Retention { time, bytes } = self.retention;
             let age = log
@@ -250,7 +252,8 @@ impl Topics {
                 .map(|it| now.saturating_sub(Duration::from_secs(it.seconds + 1)));
             age.is_some_and(|age| age > time / 16 * sixteenths)
                 || log.segments.len() > 1
-                    && log.bytes > (bytes / 16).saturating_mul(sixteenths.into())
+                    && log.bytes + log.segments.len() as u64 * overhead
+                        > (bytes / 16).saturating_mul(sixteenths.into())
         };
         if !is_past(log, 17) {
             return Ok(());
@@ -260,7 +263,7 @@ impl Topics {
             && let Some(segment) = log.segments.pop_front()
         {
             (log.offsets.start, log.bytes) =
-                (segment.start + segment.events, log.bytes - segment.bytes - OVERHEAD);
+                (segment.start + segment.events, log.bytes - segment.bytes);
             gone.push(segment.name(number));
         }
         let mut marks =
@@ -293,7 +296,7 @@ mod tests {
     #[test]
     fn a_repeat_is_dropped_even_when_its_segment_has_gone_and_the_log_is_opened_anew() {
         let folder = tempfile::tempdir().unwrap();
-        let retention = Retention { time: Duration::from_secs(100), bytes: 5000 };
+        let retention = Retention { time: Duration::from_secs(100), bytes: 17_000 };
         let open = || Topics::open(folder.path().as_os_str(), retention).unwrap();
         assert_eq!(append(&open(), 1, 0..10, 0), Some(0));
         assert_eq!(

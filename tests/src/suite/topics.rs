@@ -173,3 +173,30 @@ fn mistakes_are_refused_before_anything_runs() {
         assert!(error.contains(part), "{error}");
     }
 }
+
+#[test]
+fn the_stored_sample_of_format_1_is_read() {
+    use koel_mesh::{
+        Archive, Contents, Party, Retention, Rules, Subscription, TopicCall, TopicReply,
+    };
+
+    let folder = tempdir().unwrap();
+    let sample = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/topics-1");
+    super::resuming::copy_folder(&sample, folder.path());
+    let archive = Archive::open(folder.path().as_os_str(), Retention::default()).unwrap();
+    assert_eq!(archive.wanted(), ["sample.*".parse().unwrap()]);
+    let read = |rule: &str| {
+        let call =
+            TopicCall::Read(Subscription::new("*.é", None).unwrap().into(), Default::default());
+        let reply = archive.answer(call, &Party::default(), &Rules(vec![rule.parse().unwrap()]));
+        let (TopicReply::Read(excerpts, true), _) = reply.unwrap() else { panic!() };
+        Vec::from_iter(excerpts.into_iter().map(|it| match it.contents {
+            Contents::Events(mut batch) => {
+                koel_mesh::decode::<serde_json::Value>(&batch.pop().unwrap()).unwrap().to_string()
+            }
+            other => format!("{other:?} {:?}", it.offsets),
+        }))
+    };
+    assert_eq!(read("west export x"), ["Expired 0..1", r#"{"n":3}"#, r#"{"n":4}"#]);
+    assert_eq!(read("east export x"), ["Expired 0..1", "Withheld 1..2", "Withheld 2..3"]);
+}

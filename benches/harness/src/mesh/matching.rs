@@ -40,9 +40,8 @@ fn cost((pattern, filter): (&str, Option<&str>), subscriptions: u64) -> Outcome<
         for batch in events.chunks(if filter.is_some() { 500 } else { 1 }) {
             let selection = index.select(&batch[0].0);
             found += selection.plain().map(|(_, number)| number).sum::<u64>();
-            batch
-                .iter()
-                .for_each(|(_, event)| selection.passing(event, |(_, number)| found += number));
+            selection
+                .passing(batch.iter().map(|it| &it.1[..]), |_, _, (_, number)| found += number);
         }
         *pass = begun.elapsed().as_nanos() as f64 / EVENTS as f64;
         if found != expected {

@@ -12,7 +12,7 @@ use std::{
 };
 
 use koel_mesh::MeshView;
-use koel_rig::{Cluster, Daemon, Host, output_of, wait_until};
+use koel_rig::{Cluster, Daemon, Host, wait_until};
 use koel_workloads::{Histogram, Pace, Work, events::Part};
 
 use crate::{
@@ -151,7 +151,10 @@ pub fn run(route: Route, engine: Engine, work: &Work, layout: &Layout) -> Outcom
     wait_until(|| subscribers.iter().all(|it| it.log().contains("subscribed")));
     // The peers do not say when the other broker knows of a subscription.
     sleep(Duration::from_millis(500));
-    output_of(&mut client(if route.is_paced { "paced" } else { "pub" }, 0));
+    let _publisher = Daemon::start(
+        client(if route.is_paced { "paced" } else { "pub" }, 0),
+        cluster.path("publisher"),
+    );
 
     let (mut slowest, mut latencies) = (0.0_f64, Histogram::default());
     for mut subscriber in subscribers {

@@ -1,5 +1,8 @@
 //! The worker daemon.
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     koel_cli::exit(koel_cli::worker::main())
 }

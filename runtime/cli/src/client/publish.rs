@@ -95,6 +95,9 @@ impl Args {
         way.flush()?;
         let how = if matches!(way, Way::Live(_)) { "live" } else { "durably" };
         text::say(format_args!("published {events} events {how}"));
+        if matches!(&way, Way::Durable(publisher) if publisher.has_missed()) {
+            text::say(format_args!("warning: they are stored, but {}", Error::Missed));
+        }
         Ok(())
     }
 }

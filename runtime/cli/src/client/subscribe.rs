@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use koel_mesh::{Client, Delivery, Error, Excerpt, Start, Subscription, write_json};
+use koel_mesh::{Client, Contents, Delivery, Error, Excerpt, Start, Subscription, write_json};
 
 use crate::text;
 
@@ -47,11 +47,16 @@ impl Args {
         let mut follower =
             client.follow(subscription.clone(), client.cursors(subscription.pattern(), start)?);
         self.print(|| {
-            let Excerpt { topic, offsets, batch } = follower.receive()?;
-            Ok(match batch {
-                Some(batch) => Delivery::Events(topic, batch),
-                None => Delivery::Gap(Error::Expired(topic, offsets).to_string()),
-            })
+            loop {
+                let Excerpt { topic, offsets, contents } = follower.receive()?;
+                match contents {
+                    Contents::Events(batch) => return Ok(Delivery::Events(topic, batch)),
+                    Contents::Expired => {
+                        return Ok(Delivery::Gap(Error::Expired(topic, offsets).to_string()));
+                    }
+                    Contents::Withheld => {}
+                }
+            }
         })
     }
 

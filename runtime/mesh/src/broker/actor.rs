@@ -1,10 +1,10 @@
 //! The broker actor. It feeds the state machine, and hands what that says to the channels' tasks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, Addr, AsyncContext, Context, Handler};
+use actix::{Actor, Addr, AsyncContext, Context, Handler, SpawnHandle};
 use koel_link::{Connection, Endpoint};
 use koel_protocol::{Holder, HolderId, Name, Refusal, Role};
 use tokio::sync::mpsc::UnboundedSender;
@@ -16,6 +16,8 @@ use crate::wire::{Message, ToClient};
 use crate::{BrokerId, Charter, Member};
 
 const TICK: Duration = Duration::from_millis(100);
+/// How long a link is kept that is no longer needed.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Broker {
     pub switch: Switch,
@@ -31,11 +33,13 @@ pub struct Broker {
     pub channels: u64,
     /// For each neighbour that this one calls, its address and the task that does so.
     dialling: HashMap<BrokerId, (String, JoinHandle<()>)>,
+    farewell: SpawnHandle,
 }
 
 impl Broker {
     pub fn new(id: BrokerId, endpoint: Option<Endpoint>) -> Self {
-        let (holders, connections, links, clients, channels, dialling) = Default::default();
+        let (holders, connections, links, clients, channels, dialling, farewell) =
+            Default::default();
         let (switch, started) = (Switch::new(id), Instant::now());
         Self {
             switch,
@@ -48,6 +52,7 @@ impl Broker {
             clients,
             channels,
             dialling,
+            farewell,
         }
     }
 
@@ -85,18 +90,27 @@ impl Broker {
     }
 
     /// Of two neighbours, the one with the lower number calls.
-    fn dial(&mut self, neighbours: Vec<Member>, context: &Context<Self>) {
-        let is_current = |id: &BrokerId, address: &String| {
-            neighbours.iter().any(|it| (&it.id, &it.address) == (id, address))
+    fn dial(&mut self, neighbours: Vec<Member>, context: &mut Context<Self>) {
+        let has_moved = |id: &BrokerId, at: &String| {
+            neighbours.iter().any(|it| it.id == *id && it.address != *at)
         };
         for (peer, (_, task)) in
-            Vec::from_iter(self.dialling.extract_if(|id, (at, _)| !is_current(id, at)))
+            Vec::from_iter(self.dialling.extract_if(|id, (at, _)| has_moved(id, at)))
         {
             task.abort();
-            if self.links.remove(&peer).is_some() {
-                self.switch.link_down(peer);
-            }
+            self.unlink(peer, None);
         }
+        // One that is no neighbour any more has yet to get the last message.
+        let wanted = BTreeSet::from_iter(neighbours.iter().map(|it| it.id));
+        context.cancel_future(self.farewell);
+        self.farewell = context.run_later(FAREWELL, move |broker, _| {
+            for (peer, (_, task)) in
+                Vec::from_iter(broker.dialling.extract_if(|id, _| !wanted.contains(id)))
+            {
+                task.abort();
+                broker.unlink(peer, None);
+            }
+        });
         let Some(endpoint) = &self.endpoint else { return };
         for member in neighbours.into_iter().filter(|it| it.id > self.id) {
             self.dialling.entry(member.id).or_insert_with(|| {
@@ -108,7 +122,7 @@ impl Broker {
         }
     }
 
-    fn step<T>(&mut self, context: &Context<Self>, step: impl FnOnce(&mut Self) -> T) -> T {
+    fn step<T>(&mut self, context: &mut Context<Self>, step: impl FnOnce(&mut Self) -> T) -> T {
         self.switch.at(self.started.elapsed());
         let result = step(self);
         // A channel whose task has ended is about to be reported.

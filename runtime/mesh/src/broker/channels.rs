@@ -6,14 +6,12 @@ use std::time::Duration;
 use actix::Addr;
 use koel_link::{Connection, Endpoint, Error, Incoming};
 use koel_protocol::{Holder, Name, Refusal, Role};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::sleep;
 
 use super::actor::{Broker, ask, tell};
-use crate::duplex::Duplex;
+use crate::duplex::{Carrier, Duplex};
 use crate::wire::Hello;
 use crate::{BrokerId, MAX_PUBLISHERS, MAX_SUBSCRIPTIONS, Member};
 
@@ -67,14 +65,15 @@ pub async fn serve(broker: Addr<Broker>, caller: Arc<Caller>, mut channel: Duple
     if let (Refusal::Denied(why), Some((holder, name))) = (&refusal, &caller.holder) {
         tracing::warn!("the broker has refused {} `{name}`: {why}", holder.role);
     }
-    let _ = channel.writer.send(&Err::<(), _>(refusal)).await;
+    let _ = channel.writer.say(&Err::<(), _>(refusal)).await;
 }
 
 async fn carry(broker: &Addr<Broker>, caller: &Caller, channel: &mut Duplex) -> Result<(), Error> {
-    let (hello, holder) = (channel.reader.receive().await?, caller.holder.as_ref().map(|it| it.0));
+    let (hello, holder) =
+        (channel.reader.0.receive().await?, caller.holder.as_ref().map(|it| it.0));
     let (room, limit, what) = match (&hello, holder) {
         (Hello::Link, Some(Holder { role: Role::Worker, id })) => {
-            channel.writer.send(&Ok::<_, Refusal>(())).await?;
+            channel.writer.say(&Ok::<_, Refusal>(())).await?;
             link(broker, id, channel).await;
             return Ok(());
         }
@@ -99,7 +98,7 @@ async fn carry(broker: &Addr<Broker>, caller: &Caller, channel: &mut Duplex) -> 
         Ok::<_, Refusal>(it.channels)
     };
     let client = ask(broker, open).await??;
-    if channel.writer.send(&Ok::<_, Refusal>(())).await.is_ok() {
+    if channel.writer.say(&Ok::<_, Refusal>(())).await.is_ok() {
         pump(channel, outbox, |message| tell(broker, move |it| it.switch.hear(client, message)))
             .await;
     }
@@ -111,9 +110,9 @@ async fn carry(broker: &Addr<Broker>, caller: &Caller, channel: &mut Duplex) -> 
 }
 
 /// Carries frames both ways, until the channel or the outbox ends.
-async fn pump<In: DeserializeOwned>(
+async fn pump<In: Carrier>(
     Duplex { reader, writer }: &mut Duplex,
-    mut outbox: UnboundedReceiver<impl Serialize>,
+    mut outbox: UnboundedReceiver<impl Carrier>,
     mut take: impl FnMut(In),
 ) {
     let reading = async {
@@ -129,7 +128,7 @@ async fn pump<In: DeserializeOwned>(
     };
     let writing = async {
         while let Some(message) = outbox.recv().await
-            && writer.send(&message).await.is_ok()
+            && writer.send(message).await.is_ok()
         {}
     };
     tokio::select! {

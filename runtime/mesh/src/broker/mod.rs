@@ -102,9 +102,9 @@ async fn exchange(
     let ((), Duplex { mut reader, mut writer }) =
         Duplex::call(&master.connection().await?, &call).await?;
     loop {
-        writer.send(&ask(broker, |it| it.switch.report()).await?).await?;
-        if timeout(REPORT, reader.stirs()).await.is_ok() {
-            let charter = reader.receive().await?;
+        writer.say(&ask(broker, |it| it.switch.report()).await?).await?;
+        if timeout(REPORT, reader.0.stirs()).await.is_ok() {
+            let charter = reader.0.receive().await?;
             tell(broker, |it| it.obey(charter));
         }
     }

@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Client;
 use super::access::persist;
+use super::{Client, publisher};
 use crate::event::{FULL, Packer};
 use crate::{Batch, Deposit, Error, Kept, Parcel, Topic, TopicCall, TopicReply};
 
 /// About the most bytes of one deposit.
 const DEPOSIT: usize = 4 << 20;
-/// How long a deposit looks for its broker. Durable subscribers can do without that.
-const BROKER_WAIT: Duration = Duration::from_millis(500);
 /// How long a program waits for the master.
 const MASTER_WAIT: Duration = Duration::from_secs(30);
 
@@ -85,6 +83,7 @@ impl Client {
             topic,
             depositor: Depositor::default(),
             unsure: Vec::new(),
+            has_missed: false,
         })
     }
 
@@ -109,34 +108,39 @@ impl Client {
         }
     }
 
-    /// Makes a deposit durable, and sends it over the mesh. It is safe to repeat.
+    /// Makes a deposit durable, and sends it over the mesh. It is safe to repeat. Says whether all live
+    /// subscribers have it. The others learn of that with the next, and durable ones read the log.
     #[doc(hidden)]
     pub fn deposit(
         &self,
         topic: &Topic,
         deposit: &Deposit,
         patience: Duration,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let &Deposit { publisher, first, .. } = deposit;
         let kept = self.append(topic, deposit, patience)?.map(|offset| Kept { first, offset });
         let since = self.0.breaks.lock().get(&publisher).copied().unwrap_or(0);
+        let follows_a_break = since == first && first > 0;
         let send = || {
             let next = Parcel { since, to: first, kept, ..Parcel::start(topic.clone(), publisher) };
-            let mut publisher = self.publisher_from(next, BROKER_WAIT)?;
+            let wait = if follows_a_break { Duration::ZERO } else { publisher::PATIENCE };
+            let mut publisher = self.publisher_from(next, wait)?;
+            if follows_a_break {
+                publisher.send(Batch::default(), true)?;
+            }
             for (number, batch) in (1..).zip(&deposit.batches) {
                 publisher.send(batch.clone(), number == deposit.batches.len())?;
             }
             publisher.flush()
         };
-        // Live subscribers learn of this from the next parcel, and durable ones read the log.
-        if let Err(error) = send()
-            && self.0.breaks.lock().insert(publisher, deposit.end().unwrap_or(first)) != Some(first)
-        {
+        let Err(error) = send() else { return Ok(true) };
+        self.0.breaks.lock().insert(publisher, deposit.end().unwrap_or(first));
+        if !follows_a_break {
             tracing::warn!(
                 "events of `{topic}` are stored, but have not reached every live subscriber: {error}"
             );
         }
-        Ok(())
+        Ok(false)
     }
 }
 
@@ -148,6 +152,7 @@ pub struct DurablePublisher {
     depositor: Depositor,
     /// What a flush that failed may or may not have stored.
     unsure: Vec<Deposit>,
+    has_missed: bool,
 }
 
 impl DurablePublisher {
@@ -164,10 +169,16 @@ impl DurablePublisher {
     pub fn flush(&mut self) -> Result<(), Error> {
         self.unsure.extend(self.depositor.take());
         while let Some(deposit) = self.unsure.first() {
-            self.client.deposit(&self.topic, deposit, MASTER_WAIT)?;
+            self.has_missed |= !self.client.deposit(&self.topic, deposit, MASTER_WAIT)?;
             self.unsure.remove(0);
         }
         Ok(())
+    }
+
+    /// Whether a live subscriber may have missed some of what it has stored, because a part of the mesh
+    /// could not be reached.
+    pub fn has_missed(&self) -> bool {
+        self.has_missed
     }
 }
 

@@ -62,7 +62,7 @@ impl Feed {
         let telling = async move {
             while to_tell.changed().await.is_ok() {
                 let took = FromClient::Took(*to_tell.borrow_and_update());
-                let _ = writer.send(&took).await;
+                let _ = writer.send(took).await;
             }
         };
         let task = tokio::spawn(async { _ = tokio::join!(reading, telling) });

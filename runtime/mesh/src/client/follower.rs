@@ -12,12 +12,14 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::access::{Access, persist};
+use super::access::{Access, PAUSE, persist};
 use super::feed::Feed;
 use super::{Client, Task, block_on};
 use crate::routing::DURABLE_BACKLOG;
+use crate::wire::EARLIEST;
 use crate::{
-    Cursors, Error, Excerpt, Kept, Parcel, Pattern, Subscription, Topic, TopicCall, TopicReply,
+    Contents, Cursors, Error, Excerpt, Kept, Parcel, Pattern, Subscription, Topic, TopicCall,
+    TopicReply,
 };
 
 /// How often the logs are looked at, which finds a lost tail. That waits a while for a busy feed.
@@ -43,15 +45,15 @@ pub struct Follower {
 }
 
 impl Client {
-    /// The cursors at which a new durable subscription starts. It waits for a master that is down.
+    /// The cursors at which a new durable subscription starts.
     pub fn cursors(&self, pattern: &Pattern, start: Start) -> Result<Cursors, Error> {
         let (access, call) = (self.0.access.clone(), TopicCall::Spans(pattern.clone()));
         let reply =
-            self.wait(async move { persist(Duration::MAX, || access.topics(call.clone())).await })?;
+            self.wait(async move { persist(PAUSE, || access.topics(call.clone())).await })?;
         let TopicReply::Spans(spans) = reply else { return Err(out_of_turn()) };
         Ok(spans
             .into_iter()
-            .map(|(topic, it)| (topic, if start == Start::Now { it.end } else { it.start }))
+            .map(|(topic, it)| (topic, if start == Start::Now { it.end } else { EARLIEST }))
             .collect())
     }
 
@@ -152,7 +154,11 @@ impl Reading {
         let [start, end] = [since, to].map(|own| offset.saturating_add(own.saturating_sub(first)));
         let (cost, excerpt) = (
             batch.cost() as u64,
-            Excerpt { topic: topic.clone(), offsets: start..end, batch: Some(batch) },
+            Excerpt {
+                topic: topic.clone(),
+                offsets: start..end,
+                contents: Contents::Events(batch),
+            },
         );
         if let std::collections::btree_map::Entry::Vacant(place) = self.early.entry((topic, end)) {
             place.insert(excerpt);
@@ -172,7 +178,9 @@ impl Reading {
                 continue;
             }
             let excerpt = self.early.remove(&key).expect("it was just found");
-            self.early_cost -= excerpt.batch.as_ref().map_or(0, |it| it.cost() as u64);
+            if let Contents::Events(batch) = &excerpt.contents {
+                self.early_cost -= batch.cost() as u64;
+            }
             if excerpt.offsets.end > cursor {
                 self.pass(Excerpt { offsets: cursor..excerpt.offsets.end, ..excerpt }).await;
             }

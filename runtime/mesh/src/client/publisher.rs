@@ -17,7 +17,7 @@ use crate::wire::{FromClient, Hello, ToClient};
 use crate::{Batch, Error, Parcel};
 
 /// How long it looks for a broker, and how long dropping it waits.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// With so many parcels under way, the next waits until it is full.
 const BUSY: usize = 8;
 
@@ -206,7 +206,7 @@ impl Shared {
                     self.work.notified().await;
                     continue;
                 };
-                if writer.send(&FromClient::Events(parcel)).await.is_err() {
+                if writer.send(FromClient::Events(parcel)).await.is_err() {
                     return;
                 }
             }

@@ -110,7 +110,7 @@ impl Order {
         }
         let gap = seen.map_or(parcel.is_loss(), |seen| seen < parcel.since).then(|| {
             Delivery::Gap(format!(
-                "a publisher of `{}` could not reach all of the mesh",
+                "some events of `{}` could not reach all of the mesh, or were past a rate limit",
                 parcel.topic
             ))
         });

@@ -26,6 +26,10 @@ impl Like {
         Some(Self(bytes.into()))
     }
 
+    pub fn first(&self) -> Option<u8> {
+        self.0.first().copied()
+    }
+
     /// What all its matches start with.
     pub fn prefix(&self) -> &[u8] {
         self.0.split(|byte| *byte >= ONE).next().unwrap_or_default()

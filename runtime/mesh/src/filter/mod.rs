@@ -9,6 +9,7 @@ mod tokens;
 mod value;
 
 use std::cmp::Ordering;
+use std::hint::black_box;
 
 pub use like::Like;
 pub use parse::parse;
@@ -70,6 +71,17 @@ impl Filter {
             }
             Self::Test(field, test) => test.passes(field.of(event)),
         }
+    }
+
+    /// Brings what a test reads into the processor's cache, or returns the parts.
+    #[inline]
+    pub fn touch(&self) -> &[Self] {
+        match self {
+            Self::All(parts) | Self::Any(parts) => return parts,
+            Self::Test(field, Test::Like(_, like)) => _ = black_box((field.size(), like.first())),
+            Self::Test(field, _) => _ = black_box(field.size()),
+        }
+        &[]
     }
 
     fn negated(self) -> Self {

@@ -63,6 +63,7 @@ impl Parser {
         while self.skip(sign) {
             parts.push(part(self)?);
         }
+        parts.shrink_to_fit();
         Ok(<[Filter; 1]>::try_from(parts).map_or_else(join, |[only]| only))
     }
 

@@ -83,6 +83,10 @@ impl Field {
         self.0.extend([name, "\0"]);
     }
 
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     #[inline]
     pub fn of<'a>(&self, event: &'a [u8]) -> Value<'a> {
         self.find(event).unwrap_or(Value::Null)

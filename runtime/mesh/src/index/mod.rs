@@ -1,6 +1,6 @@
 //! Finds the subscriptions that match an event, or that cover another, without looking at the rest.
 //!
-//! A tree of patterns leads from a topic to a few shelves, once for each batch. A shelf files each
+//! A table and a tree of patterns lead from a topic to a few shelves, once for each batch. A shelf files each
 //! filter under values that an event must have to pass it.
 
 mod keys;
@@ -14,7 +14,7 @@ use compact_str::CompactString;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use self::shelf::{Entry, Shelf};
+use self::shelf::{Entry, RUN, Shelf};
 use crate::topic::{ANY, REST};
 use crate::{Subscription, Topic};
 
@@ -23,9 +23,15 @@ const TRIES: usize = 64;
 
 /// Subscriptions, each with a `T` that says whose it is. No such pair may be added twice.
 pub struct Index<T> {
+    /// The patterns that are plain topics, which are one lookup away.
+    topics: HashMap<CompactString, Shelf<T>>,
+    wild: Node<T>,
+}
+
+struct Node<T> {
     shelf: Shelf<T>,
     /// By the next part of the pattern.
-    named: HashMap<CompactString, Box<Self>>,
+    named: HashMap<CompactString, Self>,
     any: Option<Box<Self>>,
     rest: Option<Box<Self>>,
 }
@@ -35,22 +41,17 @@ pub struct Selection<'a, T>(SmallVec<[&'a Shelf<T>; 4]>);
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
+        Self { topics: HashMap::new(), wild: Node::default() }
+    }
+}
+
+impl<T> Default for Node<T> {
+    fn default() -> Self {
         Self { shelf: Shelf::default(), named: HashMap::new(), any: None, rest: None }
     }
 }
 
-impl<T: Copy + PartialEq> Index<T> {
-    /// Adds a subscription.
-    pub fn insert(&mut self, subscription: Arc<Subscription>, holder: T) {
-        let node = subscription.pattern.parts().fold(self, |node, part| node.child(part));
-        node.shelf.insert((subscription, holder));
-    }
-
-    /// Takes one out, if it is there.
-    pub fn remove(&mut self, subscription: &Arc<Subscription>, holder: T) {
-        self.remove_below(subscription.pattern.parts(), &(subscription.clone(), holder));
-    }
-
+impl<T: Copy + PartialEq> Node<T> {
     fn child(&mut self, part: &str) -> &mut Self {
         match part {
             ANY => self.any.get_or_insert_default(),
@@ -59,24 +60,20 @@ impl<T: Copy + PartialEq> Index<T> {
         }
     }
 
+    fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.any.is_none() && self.rest.is_none() && self.shelf.is_empty()
+    }
+
     /// Says whether that leaves this node empty.
-    fn remove_below(&mut self, mut parts: Split<'_, char>, entry: &Entry<T>) -> bool {
+    fn remove(&mut self, mut parts: Split<'_, char>, entry: &Entry<T>) -> bool {
         match parts.next() {
             None => self.shelf.remove(entry),
-            Some(part) if !self.child(part).remove_below(parts, entry) => {}
+            Some(part) if !self.child(part).remove(parts, entry) => {}
             Some(ANY) => self.any = None,
             Some(REST) => self.rest = None,
             Some(part) => drop(self.named.remove(part)),
         }
-        let has_children = !self.named.is_empty() || self.any.is_some() || self.rest.is_some();
-        !has_children && self.shelf.plain.is_empty() && !self.shelf.has_filters()
-    }
-
-    /// Those that want `topic`.
-    pub fn select(&self, topic: &Topic) -> Selection<'_, T> {
-        let mut found = Selection(SmallVec::new());
-        self.gather(topic.parts(), &mut found);
-        found
+        self.is_empty()
     }
 
     /// Adds the shelves whose patterns cover these parts.
@@ -90,11 +87,48 @@ impl<T: Copy + PartialEq> Index<T> {
             node.gather(parts, found);
         }
     }
+}
+
+impl<T: Copy + PartialEq> Index<T> {
+    /// Adds a subscription.
+    pub fn insert(&mut self, subscription: Arc<Subscription>, holder: T) {
+        let pattern = &subscription.pattern;
+        let shelf = match pattern.is_wild() {
+            true => &mut pattern.parts().fold(&mut self.wild, Node::child).shelf,
+            false => self.topics.entry(pattern.as_str().into()).or_default(),
+        };
+        shelf.insert((subscription, holder));
+    }
+
+    /// Takes one out, if it is there.
+    pub fn remove(&mut self, subscription: &Arc<Subscription>, holder: T) {
+        let (pattern, entry) = (&subscription.pattern, (subscription.clone(), holder));
+        if pattern.is_wild() {
+            self.wild.remove(pattern.parts(), &entry);
+        } else if let Some(shelf) = self.topics.get_mut(pattern.as_str()) {
+            shelf.remove(&entry);
+            if shelf.is_empty() {
+                self.topics.remove(pattern.as_str());
+            }
+        }
+    }
+
+    /// Those that want `topic`.
+    pub fn select(&self, topic: &Topic) -> Selection<'_, T> {
+        self.covering(topic.as_str())
+    }
+
+    /// Those whose patterns cover this topic or pattern.
+    fn covering(&self, text: &str) -> Selection<'_, T> {
+        let mut found = Selection(self.topics.get(text).into_iter().collect());
+        self.wild.gather(text.split('.'), &mut found);
+        found
+    }
 
     /// One that covers `narrow`, if that is easy to find.
     pub(crate) fn cover_of(&self, narrow: &Subscription) -> Option<&Arc<Subscription>> {
-        let (mut shelves, mut witnesses, mut tries) = (Selection(SmallVec::new()), Vec::new(), 0);
-        self.gather(narrow.pattern.parts(), &mut shelves);
+        let (shelves, mut witnesses, mut tries) =
+            (self.covering(narrow.pattern.as_str()), Vec::new(), 0);
         if let Some((wide, _)) = shelves.plain().find(|(wide, _)| wide.covers(narrow)) {
             return Some(wide);
         }
@@ -126,24 +160,34 @@ impl<'a, T: Copy + PartialEq> Selection<'a, T> {
         self.0.iter().flat_map(|shelf| shelf.filtered())
     }
 
-    /// Whether there are any such.
-    pub fn has_filters(&self) -> bool {
-        self.0.iter().any(|shelf| shelf.has_filters())
-    }
-
-    /// Visits those whose filters pass `event`. One may come more than once.
+    /// Visits each of `events` with each filter that passes it, in their order and with their numbers
+    /// from one. A filter may come more than once.
     #[inline]
-    pub fn passing(&self, event: &[u8], mut visit: impl FnMut(&'a Entry<T>)) {
-        for shelf in &self.0 {
-            let _ = shelf.candidates(
-                |field| [field.of(event)],
-                |entry| {
-                    if entry.0.passes(event) {
-                        visit(entry);
-                    }
-                    ControlFlow::<()>::Continue(())
-                },
-            );
+    pub fn passing<'e>(
+        &self,
+        mut events: impl Iterator<Item = &'e [u8]>,
+        mut visit: impl FnMut(usize, &'e [u8], &'a Entry<T>),
+    ) {
+        let shelves = SmallVec::<[_; 4]>::from_iter(self.0.iter().filter(|it| it.has_filters()));
+        let mut number = 0;
+        while !shelves.is_empty()
+            && let run @ [_, ..] = &SmallVec::<[_; RUN]>::from_iter(events.by_ref().take(RUN))[..]
+        {
+            shelves.iter().for_each(|shelf| shelf.fetch(run));
+            for event in run {
+                number += 1;
+                for shelf in &shelves {
+                    let _ = shelf.candidates(
+                        |field| [field.of(event)],
+                        |entry| {
+                            if entry.0.passes(event) {
+                                visit(number, event, entry);
+                            }
+                            ControlFlow::<()>::Continue(())
+                        },
+                    );
+                }
+            }
         }
     }
 }

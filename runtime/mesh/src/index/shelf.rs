@@ -18,6 +18,11 @@ type Bucket<T> = SmallVec<[Entry<T>; 1]>;
 /// What a key that is open to one side counts for, beside a cell with one entry.
 const OPEN_ENDED: usize = 1 << 10;
 
+/// How many events are fetched for at once.
+pub const RUN: usize = 32;
+/// With fewer cells than this, a field's entries stay in the processor's cache.
+const CACHED: usize = 4096;
+
 pub struct Shelf<T> {
     /// Those with no filter.
     pub plain: Bucket<T>,
@@ -80,6 +85,29 @@ impl<T: Copy + PartialEq> Shelf<T> {
                 .for_each(|it| it.remove(key, entry));
         }
         self.axes.retain(|it| !(it.cells.is_empty() && it.from.is_empty() && it.up_to.is_empty()));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.plain.is_empty() && !self.has_filters()
+    }
+
+    /// Reads what these events will lead to, a level at a time. The waits for memory then overlap,
+    /// where matching one event after another would have each wait for the one before.
+    pub fn fetch(&self, events: &[&[u8]]) {
+        for axis in self.axes.iter().filter(|it| it.cells.len() > CACHED && events.len() > 1) {
+            let values = SmallVec::<[_; RUN]>::from_iter(events.iter().map(|it| axis.field.of(it)));
+            let cells = axis
+                .grains
+                .iter()
+                .flat_map(|(grain, _)| values.iter().filter_map(|it| grain.cell(*it)));
+            let cells = Vec::from_iter(cells);
+            let entries =
+                Vec::from_iter(cells.iter().filter_map(|cell| axis.cells.get(cell)?.first()));
+            let mut filters = Vec::from_iter(entries.iter().filter_map(|it| it.0.filter.as_ref()));
+            for _ in 0..3 {
+                filters = filters.iter().flat_map(|filter| filter.touch().iter().take(4)).collect();
+            }
+        }
     }
 
     pub fn has_filters(&self) -> bool {

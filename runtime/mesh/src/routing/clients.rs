@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use koel_protocol::{Name, Refusal};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::inlet::Inlet;
 use super::outlet::Outlet;
@@ -92,8 +93,17 @@ impl Switch {
         }
     }
 
+    /// While it was out of the mesh, it could not know who subscribed elsewhere. They are told of a gap
+    /// in each topic that it may have published to meanwhile.
+    pub(super) fn review_topics(&mut self, was_out: bool) {
+        for topic in std::mem::take(&mut self.topics).into_iter().filter(|_| was_out) {
+            let nobody = xxh3_64_with_seed(topic.as_str().as_bytes(), self.id.0 ^ self.epoch.0);
+            self.losses.insert(nobody, Parcel { to: 1, ..Parcel::start(topic, nobody) }.loss());
+        }
+    }
+
     /// Starts an epoch with this router, which has no routes yet.
-    pub(super) fn begin(&mut self, mut router: Router, was_out: bool) {
+    pub(super) fn begin(&mut self, mut router: Router, was_out: bool, has_new_rules: bool) {
         let (rules, mut unwanted) = (&router.layout.rules, Vec::new());
         for (client, Inlet { subscription, party, .. }) in &self.inlets {
             let refusal =
@@ -102,7 +112,7 @@ impl Switch {
             unwanted.extend(refusal.or(absence).map(|why| (*client, why)));
         }
         for (client, outlet) in &mut self.outlets {
-            outlet.start_over(was_out);
+            outlet.start_over(was_out || has_new_rules);
             let refusal = rules.admit(&outlet.party, true, &outlet.topic.clone().into()).err();
             unwanted.extend(refusal.map(|why| (*client, why.to_string())));
         }
@@ -145,6 +155,9 @@ impl Switch {
         let router = self.router.as_mut().filter(|_| self.has_resumed);
         let Some((router, outlet)) = router.zip(self.outlets.get_mut(&client)) else { return };
         while let Some((number, parcel)) = outlet.next() {
+            if self.topics.len() < MAX_CLIENTS {
+                self.topics.insert(parcel.topic.clone());
+            }
             router.route(
                 None,
                 parcel,

@@ -26,7 +26,7 @@ enum Exit {
 struct Share {
     is_whole: bool,
     chosen: Packer,
-    /// How many events had been looked at when the last was chosen.
+    /// The number of the last that was chosen.
     seen: usize,
 }
 
@@ -57,13 +57,19 @@ impl Router {
         self.layout.rules.carry(zone(origin), zone(goal), &parcel.topic)
     }
 
+    fn limit(&self, parcel: &Parcel) -> Option<(usize, f64)> {
+        self.layout.rules.limit(&self.layout.groups[self.place.group][0].zone, &parcel.topic)
+    }
+
     fn divide(&self, from: Option<Holder>, parcel: &Parcel) -> BTreeMap<Exit, Share> {
         let (origin, here) = (self.origin(from), self.place.group);
         // What only passes through the gateway stays out of its group.
         let may_enter = origin == here || self.carries(origin, here, parcel);
+        let limit = self.limit(parcel);
         let exit = |(subscription, holder): &(Arc<Subscription>, Holder)| {
             let exit = self.exit(from, *holder, parcel)?;
-            let is_wanted = parcel.kept.is_some() || !subscription.durable;
+            let is_limited = origin == here && limit.is_some() && matches!(exit, Exit::Core(_));
+            let is_wanted = !subscription.durable || parcel.kept.is_some() && !is_limited;
             (is_wanted && (may_enter || matches!(exit, Exit::Core(_)))).then_some(exit)
         };
         let (selection, mut shares) =
@@ -77,17 +83,14 @@ impl Router {
                 .filter_map(exit)
                 .for_each(|exit| _ = shares.entry(exit).or_default());
         }
-        for (seen, event) in (1..).zip(parcel.batch.iter()).take_while(|_| selection.has_filters())
-        {
-            selection.passing(event, |entry| {
-                if let Some(share) = exit(entry).map(|exit| shares.entry(exit).or_default())
-                    && !share.is_whole
-                    && std::mem::replace(&mut share.seen, seen) < seen
-                {
-                    share.chosen.copy(event);
-                }
-            });
-        }
+        selection.passing(parcel.batch.iter(), |number, event, entry| {
+            if let Some(share) = exit(entry).map(|exit| shares.entry(exit).or_default())
+                && !share.is_whole
+                && std::mem::replace(&mut share.seen, number) < number
+            {
+                share.chosen.copy(event);
+            }
+        });
         shares
     }
 
@@ -121,8 +124,7 @@ impl Router {
         if exports.is_empty() {
             return self.waves.release(ticket);
         }
-        let limit = self.layout.rules.limit(&self.layout.groups[origin][0].zone, &parcel.topic);
-        self.gate.enter(ticket, exports, limit, now, counters);
+        self.gate.enter(ticket, exports, self.limit(&parcel), now, counters);
         self.export(now, counters);
     }
 

@@ -1,4 +1,7 @@
 //! A gateway's rate limits. What waits here is not yet answered, so its publisher waits too.
+//!
+//! A durable publisher's commit must not wait for long. Its durable subscribers read the log, at the
+//! same rate, and its live ones get a notice of loss for what would have to wait.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,27 +11,29 @@ use crate::{BrokerId, Counters, Parcel};
 
 /// How much of its rate a limit may save up.
 const BURST: Duration = Duration::from_secs(1);
+/// The longest that durable events wait.
+const DURABLE_WAIT: Duration = Duration::from_secs(1);
 
 /// One parcel's shares for the links of the core.
 type Exports = Vec<(BrokerId, Parcel)>;
 
-/// For each limit, the time up to which its rate is used.
-#[derive(Default)]
-pub struct Meters(BTreeMap<usize, Duration>);
+/// The time up to which a limit's rate is used.
+#[derive(Clone, Copy, Default)]
+pub struct Meter(Duration);
 
-impl Meters {
-    /// When so many more events may pass under a limit of this number and rate.
-    pub fn charge(&mut self, (limit, rate): (usize, f64), events: u64, now: Duration) -> Duration {
-        let used = self.0.entry(limit).or_default();
-        *used =
-            now.saturating_sub(BURST).max(*used) + Duration::from_secs_f64(events as f64 / rate);
-        *used
+impl Meter {
+    /// When so many more events may pass.
+    pub fn charge(&mut self, rate: f64, events: u64, now: Duration) -> Duration {
+        self.0 =
+            now.saturating_sub(BURST).max(self.0) + Duration::from_secs_f64(events as f64 / rate);
+        self.0
     }
 }
 
 #[derive(Default)]
 pub struct Gate {
-    meters: Meters,
+    /// By rule, each with when its last durable parcel leaves.
+    meters: BTreeMap<usize, (Meter, Duration)>,
     waiting: BTreeMap<(Duration, Ticket), Exports>,
 }
 
@@ -36,14 +41,32 @@ impl Gate {
     pub fn enter(
         &mut self,
         ticket: Ticket,
-        exports: Exports,
+        mut exports: Exports,
         limit: Option<(usize, f64)>,
         now: Duration,
         counters: &mut Counters,
     ) {
-        let events = exports.iter().map(|(_, it)| it.batch.count.into()).max().unwrap_or(0);
-        let due = limit.map_or(now, |limit| self.meters.charge(limit, events, now));
-        counters.delayed += if due > now { events } else { 0 };
+        let mut due = now;
+        if let Some((rule, rate)) = limit {
+            let events = exports.iter().map(|(_, it)| it.batch.count.into()).max().unwrap_or(0);
+            let is_durable = exports.iter_mut().filter_map(|(_, it)| it.kept.take()).count() > 0;
+            let (meter, last_durable) = self.meters.entry(rule).or_default();
+            let before = *meter;
+            due = meter.charge(rate, events, now);
+            if is_durable && due > now + DURABLE_WAIT {
+                exports
+                    .iter_mut()
+                    .filter(|(_, it)| !it.batch.is_empty())
+                    .for_each(|(_, it)| *it = it.loss());
+                (*meter, due, counters.blocked) = (before, now, counters.blocked + events);
+            } else if due > now {
+                counters.delayed += events;
+            }
+            if is_durable {
+                due = due.max(*last_durable);
+                *last_durable = due;
+            }
+        }
         self.waiting.insert((due, ticket), exports);
     }
 

@@ -11,6 +11,8 @@ use crate::{Party, Subscription};
 const LIVE_BACKLOG: u64 = 8 << 20;
 /// How long a parcel waits for it.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How long it may go on holding publishers up, without ever halving its backlog.
+const SLOWNESS: Duration = Duration::from_secs(10);
 /// Nobody waits for a durable one. This far behind it is dropped, and reads from the store.
 pub const DURABLE_BACKLOG: u64 = 32 << 20;
 
@@ -23,6 +25,7 @@ pub struct Inlet {
     taken: u64,
     /// The waves that wait for it, each with what it must have taken, and since when.
     waiting: VecDeque<(Ticket, u64, Duration)>,
+    slow_since: Option<Duration>,
 }
 
 impl Inlet {
@@ -34,6 +37,7 @@ impl Inlet {
             given: 0,
             taken: 0,
             waiting: VecDeque::new(),
+            slow_since: None,
         }
     }
 
@@ -43,6 +47,7 @@ impl Inlet {
         let waits = !self.subscription.durable && self.given - self.taken > LIVE_BACKLOG;
         if waits {
             self.waiting.push_back((ticket, self.given - LIVE_BACKLOG, now));
+            self.slow_since.get_or_insert(now);
         }
         waits
     }
@@ -50,6 +55,7 @@ impl Inlet {
     /// Returns the waves that need wait no longer.
     pub fn took(&mut self, cost: u64) -> impl Iterator<Item = Ticket> {
         self.taken = cost.clamp(self.taken, self.given);
+        self.slow_since.take_if(|_| self.given - self.taken < LIVE_BACKLOG / 2);
         let (taken, waiting) = (self.taken, &mut self.waiting);
         std::iter::from_fn(move || waiting.pop_front_if(|it| it.1 <= taken).map(|it| it.0))
     }
@@ -57,5 +63,7 @@ impl Inlet {
     pub fn is_too_slow(&self, now: Duration) -> bool {
         self.subscription.durable && self.given - self.taken > DURABLE_BACKLOG
             || self.waiting.front().is_some_and(|(.., since)| now > *since + PATIENCE)
+            || !self.waiting.is_empty()
+                && self.slow_since.is_some_and(|since| now > since + SLOWNESS)
     }
 }

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::gate::Meters;
+pub use self::gate::Meter;
 pub use self::inlet::DURABLE_BACKLOG;
 use self::inlet::Inlet;
 use self::outlet::Outlet;
@@ -24,7 +24,7 @@ pub use self::outlet::WINDOW;
 use self::router::Router;
 use self::waves::{Effect, Waves};
 use crate::wire::{Epoch, Load, Message, ToClient};
-use crate::{BrokerId, Counters, Layout, Member, Parcel, Report, Traffic};
+use crate::{BrokerId, Counters, Layout, Member, Parcel, Report, Topic, Traffic};
 
 /// How long a new epoch waits for a link that is not up.
 const LINK_WAIT: Duration = Duration::from_secs(3);
@@ -44,6 +44,7 @@ pub struct Switch {
     id: BrokerId,
     now: Duration,
     epoch: Epoch,
+    layout: Arc<Layout>,
     /// There is none while it is not in the mesh.
     router: Option<Router>,
     /// Its `since` in the last layout that had it.
@@ -64,6 +65,8 @@ pub struct Switch {
     failing_since: Option<Duration>,
     /// By publisher, the notices that have yet to reach everyone.
     losses: BTreeMap<u64, Parcel>,
+    /// The topics that it has published to under this layout.
+    topics: BTreeSet<Topic>,
     /// Whether publishers have sent again, in this epoch, what was under way.
     has_resumed: bool,
     counters: Counters,
@@ -76,7 +79,7 @@ impl Switch {
         let (now, epoch, router, joined, tickets, neighbours, up, unsent, link_deadline) =
             Default::default();
         let (outlets, inlets, changed, is_announcing, failing_since, losses) = Default::default();
-        let (has_resumed, counters, sent, outputs) = Default::default();
+        let (layout, topics, has_resumed, counters, sent, outputs) = Default::default();
         Self {
             id,
             now,
@@ -94,6 +97,8 @@ impl Switch {
             is_announcing,
             failing_since,
             losses,
+            layout,
+            topics,
             has_resumed,
             counters,
             sent,
@@ -114,21 +119,31 @@ impl Switch {
         }
         self.work();
         self.epoch = (layout.version, round);
+        let earlier = std::mem::replace(&mut self.layout, layout.clone());
         self.tickets = self.router.take().map_or(self.tickets, |router| router.waves.next);
         let own = layout.find(self.id);
         self.neighbours = own.map(|(place, _)| layout.neighbours(place)).unwrap_or_default();
-        let members = layout.members().filter(|(_, it)| self.neighbours.contains(&it.id));
-        self.outputs.push_back(Output::Neighbours(members.map(|(_, it)| it.clone()).collect()));
         self.sent.retain(|peer, _| self.neighbours.contains(peer));
         self.unsent =
             self.neighbours.difference(&self.up).map(|peer| (*peer, Vec::new())).collect();
         self.link_deadline = self.now + LINK_WAIT;
+        // A former neighbour that the master cannot reach learns in this way that it is out.
+        Vec::from_iter(self.neighbours.union(&self.up).copied())
+            .into_iter()
+            .for_each(|it| self.greet(it));
+        let members = layout.members().filter(|(_, it)| self.neighbours.contains(&it.id));
+        self.outputs.push_back(Output::Neighbours(members.map(|(_, it)| it.clone()).collect()));
         let Some((place, member)) = own else { return self.leave() };
         let was_out = self.joined.replace(member.since).is_some_and(|since| since != member.since);
-        let mut waves = Waves::new(self.epoch, self.tickets);
-        let begin = |peer: &BrokerId| Effect::Send(*peer, Message::Begin(round, layout.clone()));
-        waves.effects.extend(self.neighbours.iter().map(begin));
-        self.begin(Router::new(layout, place, waves), was_out);
+        if earlier.version != layout.version {
+            self.review_topics(was_out);
+        }
+        let router = Router::new(layout, place, Waves::new(self.epoch, self.tickets));
+        self.begin(router, was_out, earlier.rules != self.layout.rules);
+    }
+
+    fn greet(&mut self, peer: BrokerId) {
+        self.send(peer, Message::Begin(self.epoch.1, self.layout.clone()));
     }
 
     pub fn link_up(&mut self, peer: BrokerId) {
@@ -136,8 +151,10 @@ impl Switch {
         self.up.insert(peer);
         let waited = self.unsent.remove(&peer).into_iter().flatten();
         self.outputs.extend(waited.map(|message| Output::Peer(peer, message)));
-        if let Some(router) = self.router.as_ref().filter(|it| it.waves.broken.contains(&peer)) {
-            self.adopt(router.layout.clone(), self.epoch.1 + 1);
+        if self.router.as_ref().is_some_and(|it| it.waves.broken.contains(&peer)) {
+            self.adopt(self.layout.clone(), self.epoch.1 + 1);
+        } else if !self.neighbours.contains(&peer) {
+            self.greet(peer);
         }
     }
 

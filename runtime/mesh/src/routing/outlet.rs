@@ -62,16 +62,16 @@ impl Outlet {
             .for_each(|(_, fate)| *fate = if reached { Fate::Reached } else { Fate::Failed });
     }
 
-    /// In a new epoch. If its broker was out of the mesh, subscribers may have missed what came before.
-    pub fn start_over(&mut self, was_out: bool) {
+    /// In a new epoch. It `is_in_doubt` if what was answered in the last may not have reached everyone.
+    pub fn start_over(&mut self, is_in_doubt: bool) {
         self.sent = 0;
         for (_, fate) in
-            self.flight.iter_mut().filter(|(_, fate)| was_out || *fate != Fate::Reached)
+            self.flight.iter_mut().filter(|(_, fate)| is_in_doubt || *fate != Fate::Reached)
         {
             *fate = Fate::Unsent;
         }
         if let Some((first, _)) =
-            self.flight.front().filter(|(first, _)| was_out && first.kept.is_some())
+            self.flight.front().filter(|(first, _)| is_in_doubt && first.kept.is_some())
         {
             self.since = first.from();
         }

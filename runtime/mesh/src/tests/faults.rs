@@ -154,3 +154,44 @@ fn a_rate_limit_delays_what_enters_the_core_and_drops_nothing() {
     assert_eq!(counts, [[40, 10], [40, 20], [40, 30], [40, 40]]);
     assert_eq!(world.got(subscribers[0]), world.got(subscribers[1]));
 }
+
+#[test]
+fn a_broker_that_only_the_master_has_lost_learns_so_from_its_neighbour() {
+    let (mut world, _, [_, far]) = chain();
+    let publisher = world.simulation.publisher(HolderId(2), "t").unwrap();
+    world.forget(HolderId(2));
+    world.arrange();
+    world.simulation.run();
+    assert!([far, publisher].iter().all(|it| world.simulation.clients[*it].is_dismissed));
+}
+
+#[test]
+fn a_subscriber_that_came_while_a_publisher_was_cut_off_is_told_of_the_gap() {
+    let (mut world, ..) = chain();
+    let publisher = world.simulation.publisher(HolderId(2), "new").unwrap();
+    world.cut(1, 2, true);
+    world.forget(HolderId(2));
+    world.arrange();
+    let [late, other] = ["new", "other"].map(|topic| world.subscribe(0, topic, None));
+    world.send(publisher, &[1]);
+    world.simulation.close(publisher);
+    world.candidates.push(candidate(2, 0));
+    world.arrange();
+    world.cut(1, 2, false);
+    assert!(world.got(late) == [Value::Null] && world.got(other).is_empty());
+}
+
+#[test]
+fn a_subscriber_that_keeps_holding_its_publisher_up_is_cut_off_though_it_makes_progress() {
+    let (mut world, publisher, [near, _]) = chain();
+    let event = ["x".repeat(1 << 19)];
+    world.simulation.clients[near].is_stalled = true;
+    (0..16).for_each(|_| world.send(publisher, &event));
+    let seconds = (1..).take_while(|seconds| {
+        world.simulation.took(near, seconds * ((1 << 19) + 600));
+        world.send(publisher, &event);
+        world.wait(SECOND);
+        !world.simulation.clients[near].is_dismissed
+    });
+    assert_eq!(seconds.take(30).count(), 10);
+}

@@ -78,7 +78,7 @@ fn the_index_finds_what_a_scan_does_as_subscriptions_come_and_go() {
         let (topic, event) = (naive::topic(&mut random), naive::event(&mut random));
         let selection = index.select(&topic.parse().unwrap());
         let mut found = BTreeSet::from_iter(selection.plain().map(|it| it.1));
-        selection.passing(&encode(&event), |it| _ = found.insert(it.1));
+        selection.passing([&encode(&event)[..]].into_iter(), |_, _, it| _ = found.insert(it.1));
         assert!(
             found.iter().eq(present.iter().filter(|at| twins[**at].1.wants(&topic, &event))),
             "{topic} {event}"
@@ -140,7 +140,9 @@ fn numbers_are_compared_exactly_and_any_value_can_be_reached() {
     ] {
         let (mut index, mut found) = (Index::default(), false);
         index.insert(filter(text).into(), ());
-        index.select(&"t".parse().unwrap()).passing(&event, |_| found = true);
+        index
+            .select(&"t".parse().unwrap())
+            .passing([&event[..]].into_iter(), |_, _, _| found = true);
         assert!(found, "{text}");
     }
     assert!(!filter("nan > 0 OR nan <= 0 OR NOT nan = 0").passes(&event));

@@ -1,4 +1,5 @@
-//! The bytes of version 1 that a client sends and reads. They must never change.
+//! The bytes of version 1 that a client sends and reads. They must never change. On a link, the events
+//! of a parcel are taken out of its message, and are the frame's body.
 
 use super::*;
 use crate::wire::{FromClient, Hello, ToClient};
@@ -53,13 +54,13 @@ fn what_a_client_of_version_1_says_and_hears() {
         ],
         b"\x01\x01t\x02\x01*\x01\x01a\0\x01\x01t\x03",
     );
-    let excerpt = Excerpt { topic: topic.clone(), offsets: 1..2, batch: None };
+    let excerpt = Excerpt { topic: topic.clone(), offsets: 1..2, contents: Contents::Expired };
     let replies = [
         TopicReply::Appended(Some(1)),
         TopicReply::Spans([(topic.clone(), 1..2)].into()),
         TopicReply::Read(vec![excerpt], true),
     ];
-    pinned(replies, b"\0\x01\x01\x01\x01\x01t\x01\x02\x02\x01\x01t\x01\x02\0\x01");
+    pinned(replies, b"\0\x01\x01\x01\x01\x01t\x01\x02\x02\x01\x01t\x01\x02\x01\x01");
     let brokers = vec![("w".parse().unwrap(), HolderId(1), "h".into())];
     pinned(
         Directory { brokers, has_rules: true, wanted: vec![topic.into()] },

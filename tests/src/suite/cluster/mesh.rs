@@ -220,3 +220,27 @@ fn rules_and_roles_refuse_aloud_and_hold_for_the_store_too() {
     assert!(!guest.exit().success());
     assert_has(guest.log(), "revoked");
 }
+
+#[test]
+fn a_durable_publisher_whose_broker_has_just_died_reaches_live_subscribers_through_another() {
+    // With a rule, a client starts with the first broker by name.
+    let mut cluster = zoned("aa", &["--mesh-rule=* deny x"]);
+    let all = subscribe(&cluster, "all", &["t", "--via=w1", "--count=2"]);
+    let client = Client::connect(cluster.path("master/admin.toml"), None).unwrap();
+    let mut publisher = client.durable_publisher("t").unwrap();
+    cluster.workers[0].kill();
+    [1, 2].iter().for_each(|event| publisher.publish(event).unwrap());
+    publisher.flush().unwrap();
+    assert_eq!((printed(&cluster, "all", all).as_str(), publisher.has_missed()), ("1\n2\n", false));
+}
+
+#[test]
+fn a_limit_holds_up_no_durable_publisher_and_loses_nothing_for_a_durable_subscriber() {
+    let cluster = zoned("ab", &["--mesh-rule=a limit t 2000"]);
+    let live = subscribe(&cluster, "live", &["t", "--via=w1"]);
+    let durable = subscribe(&cluster, "durable", &["t", "--via=w1", "--from=now", "--count=5000"]);
+    // At that rate these would take longer than a test may.
+    publish(&cluster, &["t", "--via=w0"], numbered(0..200_000));
+    assert!(printed(&cluster, "durable", durable) == numbered(0..5000));
+    wait_until(|| live.log().contains("events may be missing here"));
+}

@@ -48,6 +48,8 @@ fn main() -> Result<()> {
                 .into_iter()
                 .for_each(|it| publisher.put(it.to_vec()).wait().expect("cannot publish"))
         });
+        // Closing would drop what is still on its way.
+        thread::sleep(std::time::Duration::MAX);
     }
     session.close().wait()
 }
