@@ -1,12 +1,14 @@
 //! The patterns of `LIKE`.
 
+use smallvec::SmallVec;
+
 /// Stand for `%` and `_`. UTF-8 has neither byte.
 const MANY: u8 = 0xff;
 const ONE: u8 = 0xfe;
 
 /// A pattern as bytes, with its escapes resolved.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Like(Box<[u8]>);
+pub struct Like(SmallVec<[u8; 16]>);
 
 impl Like {
     /// The most bytes of a pattern. A match takes at most that many steps for each byte of text.
@@ -23,7 +25,7 @@ impl Like {
                 _ => byte,
             });
         }
-        Some(Self(bytes.into()))
+        Some(Self(SmallVec::from_slice(&bytes)))
     }
 
     pub fn first(&self) -> Option<u8> {

@@ -14,7 +14,7 @@ use compact_str::CompactString;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use self::shelf::{Entry, RUN, Shelf};
+use self::shelf::{Entry, Filed, RUN, Shelf};
 use crate::topic::{ANY, REST};
 use crate::{Subscription, Topic};
 
@@ -133,7 +133,7 @@ impl<T: Copy + PartialEq> Index<T> {
             return Some(wide);
         }
         keys::witnesses(narrow.filter.as_ref()?, &mut witnesses);
-        let search = shelves.0.iter().try_for_each(|shelf| {
+        let search = shelves.filed().try_for_each(|shelf| {
             let values = |field: &_| {
                 Vec::from_iter(witnesses.iter().filter(|it| it.0 == field).map(|it| it.1))
             };
@@ -155,9 +155,13 @@ impl<'a, T: Copy + PartialEq> Selection<'a, T> {
         self.0.iter().flat_map(|shelf| &shelf.plain)
     }
 
+    fn filed(&self) -> impl Iterator<Item = &'a Filed<T>> {
+        self.0.iter().filter_map(|shelf| shelf.filed.as_deref())
+    }
+
     /// Those that do not. One may come more than once.
     pub(crate) fn filtered(&self) -> impl Iterator<Item = &'a Entry<T>> {
-        self.0.iter().flat_map(|shelf| shelf.filtered())
+        self.filed().flat_map(Filed::filtered)
     }
 
     /// Visits each of `events` with each filter that passes it, in their order and with their numbers
@@ -168,7 +172,7 @@ impl<'a, T: Copy + PartialEq> Selection<'a, T> {
         mut events: impl Iterator<Item = &'e [u8]>,
         mut visit: impl FnMut(usize, &'e [u8], &'a Entry<T>),
     ) {
-        let shelves = SmallVec::<[_; 4]>::from_iter(self.0.iter().filter(|it| it.has_filters()));
+        let shelves = SmallVec::<[_; 4]>::from_iter(self.filed());
         let mut number = 0;
         while !shelves.is_empty()
             && let run @ [_, ..] = &SmallVec::<[_; RUN]>::from_iter(events.by_ref().take(RUN))[..]

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::keys::{Grain, Key, Keys, choices, is_open_ended, rank};
 use crate::Subscription;
-use crate::filter::{Field, Value};
+use crate::filter::{Field, Filter, Value};
 
 /// A subscription, and who has it.
 pub type Entry<T> = (Arc<Subscription>, T);
@@ -23,9 +23,15 @@ pub const RUN: usize = 32;
 /// With fewer cells than this, a field's entries stay in the processor's cache.
 const CACHED: usize = 4096;
 
+/// It is small, since a broker may have one for each of very many topics.
 pub struct Shelf<T> {
     /// Those with no filter.
     pub plain: Bucket<T>,
+    pub filed: Option<Box<Filed<T>>>,
+}
+
+/// Those with a filter.
+pub struct Filed<T> {
     /// Those whose filter has no key, and is tried on every event.
     unkeyed: Vec<Entry<T>>,
     axes: Vec<Axis<T>>,
@@ -43,14 +49,33 @@ struct Axis<T> {
 
 impl<T> Default for Shelf<T> {
     fn default() -> Self {
-        Self { plain: SmallVec::new(), unkeyed: Vec::new(), axes: Vec::new() }
+        Self { plain: SmallVec::new(), filed: None }
     }
 }
 
 impl<T: Copy + PartialEq> Shelf<T> {
-    /// Files it where it has the least company.
     pub fn insert(&mut self, entry: Entry<T>) {
         let Some(filter) = &entry.0.filter else { return self.plain.push(entry) };
+        let new = || Box::new(Filed { unkeyed: Vec::new(), axes: Vec::new() });
+        self.filed.get_or_insert_with(new).insert(filter, &entry);
+    }
+
+    pub fn remove(&mut self, entry: &Entry<T>) {
+        match entry.0.filter.as_ref().zip(self.filed.as_mut()) {
+            Some((filter, filed)) => filed.remove(filter, entry),
+            None => self.plain.retain(|it| !is_same(it, entry)),
+        }
+        self.filed.take_if(|it| it.unkeyed.is_empty() && it.axes.is_empty());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.plain.is_empty() && self.filed.is_none()
+    }
+}
+
+impl<T: Copy + PartialEq> Filed<T> {
+    /// Files it where it has the least company.
+    fn insert(&mut self, filter: &Filter, entry: &Entry<T>) {
         let company = |keys: &Keys<'_>| {
             let sizes = keys.iter().filter_map(|(field, key)| {
                 self.axes.iter().find(|it| it.field == **field)?.bucket(*key).map(SmallVec::len)
@@ -58,7 +83,7 @@ impl<T: Copy + PartialEq> Shelf<T> {
             sizes.sum::<usize>() + usize::from(is_open_ended(keys)) * OPEN_ENDED
         };
         let Some(keys) = choices(filter).into_iter().min_by_key(company) else {
-            return self.unkeyed.push(entry);
+            return self.unkeyed.push(entry.clone());
         };
         for (field, key) in keys {
             let at = self.axes.iter().position(|it| it.field == *field).unwrap_or_else(|| {
@@ -70,10 +95,7 @@ impl<T: Copy + PartialEq> Shelf<T> {
         }
     }
 
-    pub fn remove(&mut self, entry: &Entry<T>) {
-        let Some(filter) = &entry.0.filter else {
-            return self.plain.retain(|it| !is_same(it, entry));
-        };
+    fn remove(&mut self, filter: &Filter, entry: &Entry<T>) {
         let choices = choices(filter);
         if choices.is_empty() {
             self.unkeyed.retain(|it| !is_same(it, entry));
@@ -85,10 +107,6 @@ impl<T: Copy + PartialEq> Shelf<T> {
                 .for_each(|it| it.remove(key, entry));
         }
         self.axes.retain(|it| !(it.cells.is_empty() && it.from.is_empty() && it.up_to.is_empty()));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.plain.is_empty() && !self.has_filters()
     }
 
     /// Reads what these events will lead to, a level at a time. The waits for memory then overlap,
@@ -108,10 +126,6 @@ impl<T: Copy + PartialEq> Shelf<T> {
                 filters = filters.iter().flat_map(|filter| filter.touch().iter().take(4)).collect();
             }
         }
-    }
-
-    pub fn has_filters(&self) -> bool {
-        !(self.unkeyed.is_empty() && self.axes.is_empty())
     }
 
     /// Visits the entries with a filter that might pass an event whose fields have these `values`.
