@@ -6,7 +6,6 @@
 mod keys;
 mod shelf;
 
-use std::ops::ControlFlow;
 use std::str::Split;
 use std::sync::Arc;
 
@@ -15,6 +14,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use self::shelf::{Entry, Filed, RUN, Shelf};
+use crate::filter::Filter;
 use crate::topic::{ANY, REST};
 use crate::{Subscription, Topic};
 
@@ -127,25 +127,13 @@ impl<T: Copy + PartialEq> Index<T> {
 
     /// One that covers `narrow`, if that is easy to find.
     pub(crate) fn cover_of(&self, narrow: &Subscription) -> Option<&Arc<Subscription>> {
-        let (shelves, mut witnesses, mut tries) =
-            (self.covering(narrow.pattern.as_str()), Vec::new(), 0);
+        let (shelves, mut witnesses) = (self.covering(narrow.pattern.as_str()), Vec::new());
         if let Some((wide, _)) = shelves.plain().find(|(wide, _)| wide.covers(narrow)) {
             return Some(wide);
         }
         keys::witnesses(narrow.filter.as_ref()?, &mut witnesses);
-        let search = shelves.filed().try_for_each(|shelf| {
-            let values = |field: &_| {
-                Vec::from_iter(witnesses.iter().filter(|it| it.0 == field).map(|it| it.1))
-            };
-            shelf.candidates(values, |(wide, _)| {
-                tries += 1;
-                match wide.covers(narrow) {
-                    false if tries < TRIES => ControlFlow::Continue(()),
-                    covers => ControlFlow::Break(covers.then_some(wide)),
-                }
-            })
-        });
-        search.break_value().flatten()
+        let near = shelves.filed().flat_map(|filed| filed.near(&witnesses));
+        near.take(TRIES).map(|(wide, _)| wide).find(|wide| wide.covers(narrow))
     }
 }
 
@@ -173,25 +161,31 @@ impl<'a, T: Copy + PartialEq> Selection<'a, T> {
         mut visit: impl FnMut(usize, &'e [u8], &'a Entry<T>),
     ) {
         let shelves = SmallVec::<[_; 4]>::from_iter(self.filed());
-        let mut number = 0;
+        let (mut before, mut found) = (0, Vec::new());
         while !shelves.is_empty()
             && let run @ [_, ..] = &SmallVec::<[_; RUN]>::from_iter(events.by_ref().take(RUN))[..]
         {
-            shelves.iter().for_each(|shelf| shelf.fetch(run));
-            for event in run {
-                number += 1;
-                for shelf in &shelves {
-                    let _ = shelf.candidates(
-                        |field| [field.of(event)],
-                        |entry| {
-                            if entry.0.passes(event) {
-                                visit(number, event, entry);
-                            }
-                            ControlFlow::<()>::Continue(())
-                        },
-                    );
-                }
+            shelves.iter().for_each(|shelf| shelf.look_up(run, &mut found));
+            if shelves.iter().any(|shelf| shelf.is_large()) {
+                fetch(found.iter().filter_map(|(_, entry)| entry.0.filter.as_ref()).collect());
             }
+            found.sort_by_key(|(at, _)| *at);
+            let mut found = found.drain(..).peekable();
+            for (at, event) in run.iter().enumerate() {
+                let celled = std::iter::from_fn(|| found.next_if(|it| it.0 == at).map(|it| it.1));
+                let others = shelves.iter().flat_map(|shelf| shelf.uncelled(event));
+                let passing = celled.chain(others).filter(|entry| entry.0.passes(event));
+                passing.for_each(|entry| visit(before + at + 1, event, entry));
+            }
+            before += run.len();
         }
+    }
+}
+
+/// Brings filters into the processor's cache a level at a time, where trying one after another would
+/// wait for each in turn.
+fn fetch(mut filters: Vec<&Filter>) {
+    for _ in 0..3 {
+        filters = filters.iter().flat_map(|filter| filter.touch().iter().take(4)).collect();
     }
 }

@@ -1,7 +1,6 @@
 //! The subscriptions of one pattern, filed by their filters.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -18,7 +17,7 @@ type Bucket<T> = SmallVec<[Entry<T>; 1]>;
 /// What a key that is open to one side counts for, beside a cell with one entry.
 const OPEN_ENDED: usize = 1 << 10;
 
-/// How many events are fetched for at once.
+/// How many events are looked up at once.
 pub const RUN: usize = 32;
 /// With fewer cells than this, a field's entries stay in the processor's cache.
 const CACHED: usize = 4096;
@@ -109,48 +108,50 @@ impl<T: Copy + PartialEq> Filed<T> {
         self.axes.retain(|it| !(it.cells.is_empty() && it.from.is_empty() && it.up_to.is_empty()));
     }
 
-    /// Reads what these events will lead to, a level at a time. The waits for memory then overlap,
-    /// where matching one event after another would have each wait for the one before.
-    pub fn fetch(&self, events: &[&[u8]]) {
-        for axis in self.axes.iter().filter(|it| it.cells.len() > CACHED && events.len() > 1) {
+    /// Adds the entries of the cells that these events are in, each with its event's position.
+    ///
+    /// It goes a step at a time over all of them, so that the waits for memory overlap.
+    pub fn look_up<'a>(&'a self, events: &[&[u8]], found: &mut Vec<(usize, &'a Entry<T>)>) {
+        for axis in self.axes.iter().filter(|it| !it.cells.is_empty()) {
             let values = SmallVec::<[_; RUN]>::from_iter(events.iter().map(|it| axis.field.of(it)));
-            let cells = axis
-                .grains
-                .iter()
-                .flat_map(|(grain, _)| values.iter().filter_map(|it| grain.cell(*it)));
-            let cells = Vec::from_iter(cells);
-            let entries =
-                Vec::from_iter(cells.iter().filter_map(|cell| axis.cells.get(cell)?.first()));
-            let mut filters = Vec::from_iter(entries.iter().filter_map(|it| it.0.filter.as_ref()));
-            for _ in 0..3 {
-                filters = filters.iter().flat_map(|filter| filter.touch().iter().take(4)).collect();
+            for (grain, _) in &axis.grains {
+                let cells =
+                    SmallVec::<[_; RUN]>::from_iter(values.iter().map(|it| grain.cell(*it)));
+                let buckets = cells.iter().map(|cell| axis.cells.get(&(*cell)?));
+                for (at, bucket) in SmallVec::<[_; RUN]>::from_iter(buckets).into_iter().enumerate()
+                {
+                    found.extend(bucket.into_iter().flatten().map(|entry| (at, entry)));
+                }
             }
         }
     }
 
-    /// Visits the entries with a filter that might pass an event whose fields have these `values`.
-    /// One may come more than once.
-    #[inline]
-    pub fn candidates<'a, 'v, V: IntoIterator<Item = Value<'v>>, B>(
+    /// Whether its entries are too many to stay in the processor's cache.
+    pub fn is_large(&self) -> bool {
+        self.axes.iter().any(|it| it.cells.len() > CACHED)
+    }
+
+    /// The entries that are in no cell, and might pass this event.
+    pub fn uncelled<'a>(&'a self, event: &[u8]) -> impl Iterator<Item = &'a Entry<T>> {
+        let axes = self.axes.iter().filter(|it| !(it.from.is_empty() && it.up_to.is_empty()));
+        axes.flat_map(|axis| axis.bounded(axis.field.of(event))).chain(&self.unkeyed)
+    }
+
+    /// The entries that might pass an event which has some of these values.
+    pub fn near<'a>(
         &'a self,
-        values: impl Fn(&Field) -> V,
-        mut visit: impl FnMut(&'a Entry<T>) -> ControlFlow<B>,
-    ) -> ControlFlow<B> {
-        for axis in &self.axes {
-            for value in values(&axis.field) {
-                for (grain, _) in &axis.grains {
-                    if let Some(bucket) = grain.cell(value).and_then(|it| axis.cells.get(&it)) {
-                        bucket.iter().try_for_each(&mut visit)?;
-                    }
-                }
-                let has_bounds = !(axis.from.is_empty() && axis.up_to.is_empty());
-                if has_bounds && let Some(rank) = value.number().map(rank) {
-                    let buckets = axis.from.range(..=rank).chain(axis.up_to.range(rank..).rev());
-                    buckets.flat_map(|(_, bucket)| bucket).try_for_each(&mut visit)?;
-                }
-            }
-        }
-        self.unkeyed.iter().try_for_each(visit)
+        values: &[(&Field, Value<'_>)],
+    ) -> impl Iterator<Item = &'a Entry<T>> {
+        let keyed = values.iter().flat_map(move |&(field, value)| {
+            self.axes.iter().filter(move |axis| axis.field == *field).flat_map(move |axis| {
+                let cells = axis
+                    .grains
+                    .iter()
+                    .filter_map(move |(grain, _)| axis.cells.get(&grain.cell(value)?));
+                cells.flatten().chain(axis.bounded(value))
+            })
+        });
+        keyed.chain(&self.unkeyed)
     }
 
     /// All the entries that have a filter.
@@ -166,6 +167,12 @@ fn is_same<T: PartialEq>(one: &Entry<T>, other: &Entry<T>) -> bool {
 }
 
 impl<T: PartialEq> Axis<T> {
+    /// The entries whose thresholds this value is within.
+    fn bounded<'a>(&'a self, value: Value<'_>) -> impl Iterator<Item = &'a Entry<T>> + use<'a, T> {
+        let within = |rank| self.from.range(..=rank).chain(self.up_to.range(rank..).rev());
+        value.number().map(rank).into_iter().flat_map(within).flat_map(|(_, bucket)| bucket)
+    }
+
     fn bucket(&self, key: Key) -> Option<&Bucket<T>> {
         match key {
             Key::Cell(_, cell) => self.cells.get(&cell),
