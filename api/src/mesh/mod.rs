@@ -23,7 +23,8 @@ pub(crate) mod subscribe;
 
 pub use koel_mesh::{
     Batch, Client, Contents, Cursors, Delivery, DurablePublisher, Error, Excerpt, Follower, Json,
-    Pattern, Publisher, Start, Subscriber, Subscription, SyntaxError, Topic, decode, write_json,
+    Pattern, Publisher, Receiver, Start, Subscriber, Subscription, SyntaxError, Topic, decode,
+    write_json,
 };
 pub use subscribe::Event;
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use koel_engine::{Bolt, Context, Counter, Tuple};
+use koel_engine::{Bolt, Context, Counter, MAX_NAME, Tuple};
 use koel_mesh::{Client, Deposit, Depositor, Error, Publisher, Topic};
 
 use super::judged;
@@ -14,8 +14,6 @@ use crate::{Sink, Stream, TwoPhaseSink};
 const HELD: usize = 16 << 20;
 /// With no checkpoints, it commits this much at once.
 const BUFFER: usize = 1 << 20;
-/// The most bytes of a component's name.
-const MAX_NAME: usize = 100;
 
 impl<T: Tuple + ?Sized> Stream<T> {
     /// Publishes each tuple durably, when the checkpoint that covers it is complete. The sink is named

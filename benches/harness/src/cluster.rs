@@ -40,13 +40,14 @@ pub fn submit(programs: &Path, command: &[OsString], hosts: &[Host]) -> (String,
     (output_of(&mut submit), begun.elapsed().as_secs_f64())
 }
 
+/// A TCP address at which a process on `host` can listen.
+pub fn free_address(host: &Host) -> Outcome<String> {
+    Ok(format!("{}:{}", host.ip, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port()))
+}
+
 /// Runs a process on each host. Returns their digests, and the seconds that the slowest reports.
 pub fn run_timely(command: &[OsString], hosts: &[Host]) -> Outcome<(String, f64)> {
-    let mut addresses = Vec::new();
-    for host in hosts {
-        let free = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        addresses.push(format!("{}:{free}", host.ip));
-    }
+    let addresses = hosts.iter().map(free_address).collect::<Outcome<Vec<_>>>()?;
     let stdout: String = thread::scope(|scope| {
         let processes = Vec::from_iter(hosts.iter().enumerate().map(|(number, host)| {
             let mut process = host.command(&command[0]);

@@ -14,7 +14,7 @@ use crate::tracking::MAX_PENDING;
 /// The most executors of one component, and the most threads. Each needs a key group.
 pub const MAX_PARALLELISM: usize = KEY_GROUPS;
 /// The longest name of a component, in bytes.
-const MAX_NAME: usize = 100;
+pub const MAX_NAME: usize = 100;
 /// The longest checkpoint interval or message timeout.
 const LONGEST_PERIOD: Duration = Duration::from_secs(24 * 3600);
 /// The most steps fused into one executor. Each is a nested call, so this bounds the stack.

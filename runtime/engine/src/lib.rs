@@ -42,7 +42,7 @@ pub use edge::Grouping;
 pub use fault::{Fault, Panic, blame, caught, permanent};
 pub use gauge::{Gauge, Reading};
 pub use key::{BorrowedKey, ComputedKey, KEY_GROUPS, Key, KeyFn};
-pub use layout::{MAX_PARALLELISM, PlanError, Scale, Shape, ShapeChain};
+pub use layout::{MAX_NAME, MAX_PARALLELISM, PlanError, Scale, Shape, ShapeChain};
 pub use metrics::{Counter, Metrics};
 pub use output::{Direct, Output, Outputs};
 pub use plan::{Component, ComponentId, Intake, Plan, Port};

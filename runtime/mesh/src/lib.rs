@@ -24,7 +24,7 @@ mod wire;
 pub use archive::Archive;
 pub use client::{
     Client, Delivery, Depositor, DurablePublisher, Follower, MAX_PUBLISHERS, MAX_SUBSCRIPTIONS,
-    Publisher, Start, Subscriber, view,
+    Publisher, Receiver, Start, Subscriber, view,
 };
 pub use error::{Error, SyntaxError};
 pub use event::{Batch, Json, MAX_EVENT, decode, write_json};

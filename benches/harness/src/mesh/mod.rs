@@ -5,7 +5,6 @@ pub mod shapes;
 
 use std::{
     io,
-    net::TcpListener,
     process::{Command, Stdio},
     thread::sleep,
     time::Duration,
@@ -17,6 +16,7 @@ use koel_workloads::{Histogram, Pace, Work, events::Part};
 
 use crate::{
     Outcome,
+    cluster::free_address,
     engine::Engine::{self, Koel, Nats, Zenoh},
     layout::Layout,
     row::{Row, Size, Venue},
@@ -89,10 +89,6 @@ pub fn rows(latency: impl Fn() -> Row, size: Size) -> Vec<Row> {
             )
         },
     ]
-}
-
-fn free_address(host: &Host) -> io::Result<String> {
-    Ok(format!("{}:{}", host.ip, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port()))
 }
 
 /// One run. Each subscriber checks that it has every event once, in order.

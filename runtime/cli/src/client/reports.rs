@@ -209,24 +209,21 @@ pub fn mesh(view: &MeshView) -> Result<()> {
         });
         print_table(["GATEWAY", "EXPORTED", "IMPORTED", "BLOCKED", "DELAYED"], gateways)?;
     }
-    if !view.links.is_empty() {
-        print("")?;
-        let mut links = Vec::from_iter(&view.links);
-        links.sort_by_key(|it| !it.core);
-        let links = links.into_iter().map(|it| {
-            let (kind, state) =
-                (if it.core { "core" } else { "tree" }, if it.broken { "broken" } else { "" });
-            [
-                kind.into(),
-                it.from.to_string(),
-                it.to.to_string(),
-                it.traffic.events.to_string(),
-                size(it.traffic.bytes),
-                state.into(),
-            ]
-        });
-        print_table(["LINK", "FROM", "TO", "EVENTS", "BYTES", ""], links)?;
-    }
+    let mut links = Vec::from_iter(&view.links);
+    links.sort_by_key(|it| !it.core);
+    let links = links.into_iter().map(|it| {
+        let (kind, state) =
+            (if it.core { "core" } else { "tree" }, if it.broken { "broken" } else { "" });
+        [
+            kind.into(),
+            it.from.to_string(),
+            it.to.to_string(),
+            it.traffic.events.to_string(),
+            size(it.traffic.bytes),
+            state.into(),
+        ]
+    });
+    section(["LINK", "FROM", "TO", "EVENTS", "BYTES", ""], links)?;
     view.rules.0.iter().try_for_each(|rule| print(format_args!("rule: {rule}")))?;
     view.left_out.iter().try_for_each(|it| {
         print(format_args!("left out for now: `{it}`, which other brokers cannot reach"))

@@ -6,7 +6,7 @@ use koel_link::{Channel, Error};
 use koel_protocol::{Holder, LogChunk, LogRequest, Name, Orders, Refusal, Registration, Role};
 use tokio::sync::watch;
 
-use super::{Caller, Result, Service};
+use super::{Caller, Result, Service, keep_told};
 use crate::actor::{Master, ask};
 use crate::cluster::Enrolment;
 
@@ -30,7 +30,7 @@ impl Service {
             .into());
         }
         let address = registration.address.clone();
-        let (sender, mut orders) = watch::channel(Orders::default());
+        let (sender, orders) = watch::channel(Orders::default());
         let register = move |master: &mut Master| {
             master.cluster.register(registration, connection.peer.id)?;
             if let Some((earlier, _)) = master.attending.insert(name.clone(), (connection, sender))
@@ -43,15 +43,7 @@ impl Service {
         ask(&self.master, register).await?;
         channel.grant(&(), &[]).await?;
         tracing::info!("worker `{}` is attending from {address}", caller.name);
-        let ordering = async {
-            loop {
-                let latest = orders.borrow_and_update().clone();
-                channel.writer.send(&latest).await?;
-                if orders.changed().await.is_err() {
-                    return Ok(());
-                }
-            }
-        };
+        let ordering = keep_told(&mut channel.writer, orders);
         let hearing = async {
             loop {
                 let (heartbeat, name, connection) = (

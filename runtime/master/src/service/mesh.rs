@@ -4,7 +4,7 @@ use koel_link::Channel;
 use koel_mesh::{BrokerId, Call, Directory, Party, TopicCall};
 use koel_protocol::{Refusal, Role};
 
-use super::{Caller, Result, Service, denied, on_disk};
+use super::{Caller, Result, Service, denied, keep_told, on_disk};
 use crate::actor::{Master, ask};
 
 /// What `role` may not do if it asks this, in words.
@@ -75,16 +75,8 @@ impl Service {
         channel.grant(&(), &[]).await?;
         let attend =
             move |it: &mut Master| Ok((it.mesh.attend(id, address), it.charter.subscribe()));
-        let (call, mut charter) = ask(&self.master, attend).await?;
-        let telling = async {
-            loop {
-                let latest = charter.borrow_and_update().clone();
-                channel.writer.send(&latest).await?;
-                if charter.changed().await.is_err() {
-                    return Ok(());
-                }
-            }
-        };
+        let (call, charter) = ask(&self.master, attend).await?;
+        let telling = keep_told(&mut channel.writer, charter);
         let hearing = async {
             loop {
                 let report = channel.reader.receive().await?;

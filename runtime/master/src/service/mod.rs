@@ -8,10 +8,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use actix::Addr;
-use koel_link::{Channel, Connection, Endpoint, Error, Incoming};
+use koel_link::{Channel, Connection, Endpoint, Error, Incoming, Writer};
 use koel_protocol::{Action, Code, MAX_OBJECT, Name, Refusal, Request, Role, TopologyId};
 use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::io::AsyncWrite;
+use tokio::sync::watch;
 
 use crate::actor::{Master, ask};
 use crate::storage::Storage;
@@ -61,6 +63,20 @@ fn forbidden(role: Role, request: &Request) -> Option<&'static str> {
 
 fn denied(role: Role, deed: &str) -> Error {
     Refusal::Denied(format!("a certificate with the role `{role}` may not {deed}")).into()
+}
+
+/// Sends the latest value, and again at each change, until there will be no more.
+async fn keep_told<T: Clone + Serialize>(
+    writer: &mut Writer<impl AsyncWrite + Unpin>,
+    mut news: watch::Receiver<T>,
+) -> Result<()> {
+    loop {
+        let latest = news.borrow_and_update().clone();
+        writer.send(&latest).await?;
+        if news.changed().await.is_err() {
+            return Ok(());
+        }
+    }
 }
 
 /// Does file work where it holds up no connection.

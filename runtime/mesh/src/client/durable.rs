@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::access::persist;
-use super::{Client, publisher};
+use super::{Client, out_of_turn, publisher};
 use crate::event::{FULL, Packer};
 use crate::{Batch, Deposit, Error, Kept, Parcel, Topic, TopicCall, TopicReply};
 
@@ -100,11 +99,9 @@ impl Client {
         deposit: &Deposit,
         patience: Duration,
     ) -> Result<Option<u64>, Error> {
-        let (access, call) =
-            (self.0.access.clone(), TopicCall::Append(topic.clone(), deposit.clone()));
-        match self.wait(async move { persist(patience, || access.topics(call.clone())).await })? {
+        match self.call_topics(TopicCall::Append(topic.clone(), deposit.clone()), patience)? {
             TopicReply::Appended(offset) => Ok(offset),
-            _ => Err(Error::Failed("the master has answered another question".into())),
+            _ => Err(out_of_turn()),
         }
     }
 

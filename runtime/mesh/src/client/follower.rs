@@ -6,15 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::access::{Access, PAUSE, persist};
 use super::feed::Feed;
-use super::{Client, Task, block_on};
+use super::receiver::{Receiver, Sender};
+use super::{Client, out_of_turn};
 use crate::routing::DURABLE_BACKLOG;
 use crate::wire::EARLIEST;
 use crate::{
@@ -38,18 +37,12 @@ pub enum Start {
 }
 
 /// A durable subscription. It gives each topic's log in order, and waits out every fault.
-pub struct Follower {
-    excerpts: mpsc::Receiver<Result<Excerpt, Error>>,
-    _task: Task,
-    _client: Client,
-}
+pub type Follower = Receiver<Excerpt>;
 
 impl Client {
     /// The cursors at which a new durable subscription starts.
     pub fn cursors(&self, pattern: &Pattern, start: Start) -> Result<Cursors, Error> {
-        let (access, call) = (self.0.access.clone(), TopicCall::Spans(pattern.clone()));
-        let reply =
-            self.wait(async move { persist(PAUSE, || access.topics(call.clone())).await })?;
+        let reply = self.call_topics(TopicCall::Spans(pattern.clone()), PAUSE)?;
         let TopicReply::Spans(spans) = reply else { return Err(out_of_turn()) };
         Ok(spans
             .into_iter()
@@ -60,51 +53,27 @@ impl Client {
     /// Reads the logs from `cursors` on, and a topic that has no cursor from its first event. To resume
     /// later, keep the end of each excerpt as its topic's cursor.
     pub fn follow(&self, subscription: Subscription, cursors: Cursors) -> Follower {
-        let (sender, excerpts) = mpsc::channel(16);
         let (access, subscription) = (self.0.access.clone(), Arc::new(subscription.durable()));
-        let mut reading = Reading {
-            access,
-            subscription,
-            cursors,
-            sender,
-            early: BTreeMap::new(),
-            early_cost: 0,
-        };
-        let task = self.0.handle.spawn(async move {
+        Receiver::spawn(self, |sender| async move {
+            let mut reading = Reading {
+                access,
+                subscription,
+                cursors,
+                sender,
+                early: BTreeMap::new(),
+                early_cost: 0,
+            };
             let Err(error) = reading.run().await;
-            let _ = reading.sender.send(Err(error)).await;
-        });
-        Follower { excerpts, _task: Task(task), _client: self.clone() }
+            error
+        })
     }
-}
-
-impl Follower {
-    /// Waits for the next excerpt.
-    pub fn receive(&mut self) -> Result<Excerpt, Error> {
-        block_on(self.receive_async())
-    }
-
-    /// The same for any async runtime. It may be cancelled.
-    pub async fn receive_async(&mut self) -> Result<Excerpt, Error> {
-        std::future::poll_fn(|context| self.poll(context)).await
-    }
-
-    /// The next excerpt, if it has come.
-    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Excerpt, Error>> {
-        let ended = || Err(Error::Failed("the subscription has ended".into()));
-        self.excerpts.poll_recv(context).map(|next| next.unwrap_or_else(ended))
-    }
-}
-
-fn out_of_turn() -> Error {
-    Error::Failed("the master has answered another question".into())
 }
 
 struct Reading {
     access: Arc<Access>,
     subscription: Arc<Subscription>,
     cursors: Cursors,
-    sender: mpsc::Sender<Result<Excerpt, Error>>,
+    sender: Sender<Excerpt>,
     /// What the mesh has brought ahead of its turn, by topic and end, and the cost of that.
     early: BTreeMap<(Topic, u64), Excerpt>,
     early_cost: u64,

@@ -5,6 +5,7 @@ mod durable;
 mod feed;
 mod follower;
 mod publisher;
+mod receiver;
 mod subscriber;
 
 use std::collections::HashMap;
@@ -24,11 +25,12 @@ use self::access::{Access, Choice, PATIENCE, Remote, persist};
 pub use self::durable::{Depositor, DurablePublisher};
 pub use self::follower::{Follower, Start};
 pub use self::publisher::Publisher;
+pub use self::receiver::Receiver;
 pub(crate) use self::subscriber::Order;
 pub use self::subscriber::{Delivery, Subscriber};
 use crate::broker::Alone;
 use crate::thread::Thread;
-use crate::{Archive, BrokerId, Call, Directory, Error, MeshView, Topic};
+use crate::{Archive, BrokerId, Call, Directory, Error, MeshView, Topic, TopicCall, TopicReply};
 
 /// The most publishers that one client may have at once.
 pub const MAX_PUBLISHERS: usize = 256;
@@ -119,6 +121,12 @@ impl Client {
         wanted.iter().any(|it| it.matches(topic))
     }
 
+    /// Makes a call on the logs, and waits so long for a master that is down.
+    fn call_topics(&self, call: TopicCall, patience: Duration) -> Result<TopicReply, Error> {
+        let access = self.0.access.clone();
+        self.wait(async move { persist(patience, || access.topics(call.clone())).await })
+    }
+
     /// Runs `work` on the thread of the links, and blocks until it is done.
     fn wait<T: Send + 'static>(
         &self,
@@ -131,6 +139,10 @@ impl Client {
 /// Asks a master what the mesh is like.
 pub async fn view(master: &koel_link::Client) -> Result<MeshView, koel_link::Error> {
     Ok(crate::duplex::Duplex::call(&master.connection().await?, &Call::View).await?.0)
+}
+
+fn out_of_turn() -> Error {
+    Error::Failed("the master has answered another question".into())
 }
 
 /// The caller may be inside a tokio task, whose budget would never be renewed while it blocks.

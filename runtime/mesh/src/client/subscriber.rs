@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
-
+use super::Client;
 use super::access::{Access, PATIENCE, persist};
 use super::feed::Feed;
-use super::{Client, Task, block_on};
+use super::receiver::{Receiver, Sender};
 use crate::{Batch, Error, Parcel, Subscription, Topic};
 
 /// At least so many publishers are remembered.
@@ -24,12 +22,8 @@ pub enum Delivery {
     Gap(String),
 }
 
-/// A live subscription. It ends only with an error, or when it is dropped.
-pub struct Subscriber {
-    deliveries: mpsc::Receiver<Result<Delivery, Error>>,
-    _task: Task,
-    _client: Client,
-}
+/// A live subscription.
+pub type Subscriber = Receiver<Delivery>;
 
 impl Client {
     /// Subscribes live. It returns once the whole mesh routes to it, so it misses nothing that is
@@ -40,30 +34,9 @@ impl Client {
         let feed = self.wait(async move {
             persist(3 * PATIENCE, || Feed::open(&its_access, &its_subscription)).await
         })?;
-        let (sender, deliveries) = mpsc::channel(16);
-        let task = self.0.handle.spawn(async move {
-            let error = relay(feed, &access, &subscription, &sender).await;
-            let _ = sender.send(Err(error)).await;
-        });
-        Ok(Subscriber { deliveries, _task: Task(task), _client: self.clone() })
-    }
-}
-
-impl Subscriber {
-    /// Waits for the next delivery.
-    pub fn receive(&mut self) -> Result<Delivery, Error> {
-        block_on(self.receive_async())
-    }
-
-    /// The same for any async runtime. It may be cancelled.
-    pub async fn receive_async(&mut self) -> Result<Delivery, Error> {
-        std::future::poll_fn(|context| self.poll(context)).await
-    }
-
-    /// The next delivery, if it has come.
-    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Delivery, Error>> {
-        let ended = || Err(Error::Failed("the subscription has ended".into()));
-        self.deliveries.poll_recv(context).map(|next| next.unwrap_or_else(ended))
+        Ok(Receiver::spawn(self, |sender| async move {
+            relay(feed, &access, &subscription, &sender).await
+        }))
     }
 }
 
@@ -71,7 +44,7 @@ async fn relay(
     mut feed: Feed,
     access: &Access,
     subscription: &Arc<Subscription>,
-    sender: &mpsc::Sender<Result<Delivery, Error>>,
+    sender: &Sender<Delivery>,
 ) -> Error {
     let (mut order, deliver) = (Order::default(), async |it| _ = sender.send(Ok(it)).await);
     loop {

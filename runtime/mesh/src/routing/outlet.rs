@@ -9,8 +9,7 @@ pub const WINDOW: usize = 2 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
-    Unsent,
-    UnderWay,
+    Open,
     Reached,
     Failed,
 }
@@ -37,16 +36,15 @@ impl Outlet {
     pub fn take(&mut self, parcel: Parcel) -> bool {
         let is_sound = self.cost < WINDOW && parcel.topic == self.topic && parcel.batch.is_sound();
         self.cost += parcel.batch.cost();
-        self.flight.push_back((parcel, Fate::Unsent));
+        self.flight.push_back((parcel, Fate::Open));
         is_sound
     }
 
     /// The next parcel to route, and its number.
     pub fn next(&mut self) -> Option<(u64, Parcel)> {
-        while let Some((parcel, fate)) = self.flight.get_mut(self.sent) {
+        while let Some((parcel, fate)) = self.flight.get(self.sent) {
             self.sent += 1;
             if *fate != Fate::Reached {
-                *fate = Fate::UnderWay;
                 return Some((
                     self.accepted + self.sent as u64 - 1,
                     Parcel { since: self.since, ..parcel.clone() },
@@ -68,7 +66,7 @@ impl Outlet {
         for (_, fate) in
             self.flight.iter_mut().filter(|(_, fate)| is_in_doubt || *fate != Fate::Reached)
         {
-            *fate = Fate::Unsent;
+            *fate = Fate::Open;
         }
         if let Some((first, _)) =
             self.flight.front().filter(|(first, _)| is_in_doubt && first.kept.is_some())
