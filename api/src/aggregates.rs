@@ -137,7 +137,7 @@ impl<T: Tuple + ?Sized, K: Data, A: Aggregate<T>, const RUNNING: bool> KeyedBolt
 }
 
 #[derive(Clone)]
-struct Reduce<F>(F);
+pub(crate) struct Reduce<F>(pub F);
 
 impl<T: Data, F: Fn(&mut T, &T) + Clone + Send + 'static> Aggregate<T> for Reduce<F> {
     type Total = T;

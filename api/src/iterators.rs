@@ -5,7 +5,9 @@ use std::mem;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use koel_engine::{Context, Data, ExecutorState, Next, Output, Replayable, Resume, Spout, encode};
+use koel_engine::{
+    Context, Data, ExecutorState, Next, Output, Partition, Replayable, Resume, Spout, encode,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -74,7 +76,14 @@ impl Topology {
             let first = Position { share, taken: 0, digest: 0, ended: false };
             let current = (!context.resumes()).then(|| (make.lock()(share), first));
             let (waiting, ended, sampling) = (VecDeque::new(), Vec::new(), context.has_store());
-            Ok(Iter::<_, PARALLEL> { make: make.clone(), current, waiting, ended, sampling })
+            Ok(Iter::<_, PARALLEL> {
+                make: make.clone(),
+                current,
+                waiting,
+                ended,
+                sampling,
+                is_told: false,
+            })
         })
     }
 }
@@ -118,14 +127,29 @@ struct Iter<I, const PARALLEL: bool> {
     waiting: VecDeque<(I, Position)>,
     ended: Vec<Position>,
     sampling: bool,
+    /// Whether event time knows of the parts, and which is current.
+    is_told: bool,
 }
 
 impl<I: Iterator<Item: Data>, const PARALLEL: bool> Iter<I, PARALLEL> {
     #[cold]
     #[inline(never)]
-    fn end_part(&mut self) -> Next {
+    fn tell_of_parts(&mut self, out: &mut Output<I::Item>) {
+        let id = |(_, position): &(I, Position)| position.share.index as u64;
+        self.waiting.iter().for_each(|part| out.partition(id(part), Partition::Waiting));
+        self.current.iter().for_each(|part| out.partition(id(part), Partition::Reading));
+        self.is_told = true;
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_part(&mut self, out: &mut Output<I::Item>) -> Next {
         let ended = mem::replace(&mut self.current, self.waiting.pop_front());
-        self.ended.extend(ended.map(|(_, position)| Position { ended: true, ..position }));
+        if let Some((_, position)) = ended {
+            out.partition(position.share.index as u64, Partition::Ended);
+            self.ended.push(Position { ended: true, ..position });
+        }
+        self.is_told = false;
         if self.current.is_some() { Next::More } else { Next::Done }
     }
 
@@ -139,6 +163,7 @@ impl<I: Iterator<Item: Data>, const PARALLEL: bool> Iter<I, PARALLEL> {
         out.emit_owned(tuple);
         if let Some(next) = self.waiting.pop_front() {
             self.waiting.extend(self.current.replace(next));
+            self.is_told = false;
         }
         Ok(Next::More)
     }
@@ -148,11 +173,15 @@ impl<I: Iterator<Item: Data> + 'static, const PARALLEL: bool> Spout for Iter<I, 
     type Outputs = Output<I::Item>;
 
     const PARALLEL: bool = PARALLEL;
+    const PARTITIONED: bool = true;
 
     #[inline(always)]
     fn next(&mut self, out: &mut Self::Outputs) -> Result<Next> {
+        if !self.is_told {
+            self.tell_of_parts(out);
+        }
         let Some((tuples, position)) = &mut self.current else { return Ok(Next::Done) };
-        let Some(tuple) = tuples.next() else { return Ok(self.end_part()) };
+        let Some(tuple) = tuples.next() else { return Ok(self.end_part(out)) };
         position.taken += 1;
         if position.taken % SAMPLED == 1 {
             return self.emit_sampled(tuple, out);

@@ -2,10 +2,10 @@
 
 use std::task::{Poll, Waker};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use koel_engine::{
-    AnyKeyed, Bolt, Context, Data, Ending, ExecutorState, KeyFn, KeyedState, Outputs, State, Tuple,
-    Tuples,
+    AnyKeyed, Bolt, Context, Data, Ending, ExecutorState, KeyFn, KeyedState, Mark, Outputs, State,
+    TimeRole, Timer, Tuple, Tuples, permanent,
 };
 
 /// How many keys are finished before other executors get a turn.
@@ -22,7 +22,7 @@ pub trait KeyedBolt: 'static {
     type Key: Data;
 
     /// What is kept for each key: a [`Value`](crate::Value), a [`List`](crate::List), a
-    /// [`Map`](crate::Map), or a tuple of them.
+    /// [`Map`](crate::Map), [`Timers`](crate::Timers), or a tuple of them.
     type State: State;
 
     /// What it emits to: an [`Output`](crate::Output), a tuple of them, or `()`.
@@ -44,6 +44,18 @@ pub trait KeyedBolt: 'static {
         out: &mut Self::Outputs,
     ) -> Result<()>;
 
+    /// Called when one of the [`Timers`](crate::Timers) in a key's state is due. What it emits for
+    /// a timer in event time is not late downstream if it has the timer's time.
+    fn timer(
+        &mut self,
+        _key: &Self::Key,
+        _timer: Timer,
+        _state: &mut Self::State,
+        _out: &mut Self::Outputs,
+    ) -> Result<()> {
+        Err(permanent(anyhow!("it has set a timer, but has no `timer` hook")))
+    }
+
     /// Called at the interval given to [`Context::tick_every`], with the state of all of this executor's keys.
     fn tick(
         &mut self,
@@ -53,7 +65,7 @@ pub trait KeyedBolt: 'static {
         Ok(())
     }
 
-    /// Called when the input pauses or ends, and before each checkpoint.
+    /// Called when the input pauses or ends, before each checkpoint, and before a watermark passes it.
     fn idle(&mut self, _out: &mut Self::Outputs) -> Result<()> {
         Ok(())
     }
@@ -113,6 +125,7 @@ impl<B: KeyedBolt, X: KeyFn<B::Input, Key = B::Key>> Bolt for Stateful<B, X> {
     type Outputs = B::Outputs;
 
     const BLOCKING: bool = B::BLOCKING;
+    const TIME: TimeRole = if B::State::TIMERS > 0 { TimeRole::Uses } else { TimeRole::None };
 
     fn open(&mut self, context: &mut Context) -> Result<()> {
         self.bolt.open(context)
@@ -140,6 +153,13 @@ impl<B: KeyedBolt, X: KeyFn<B::Input, Key = B::Key>> Bolt for Stateful<B, X> {
         self.bolt.idle(out)
     }
 
+    fn mark(&mut self, mark: Mark, _: &mut B::Outputs) -> Result<Option<Mark>> {
+        if let (Mark::Watermark(watermark), TimeRole::Uses) = (mark, Self::TIME) {
+            self.state.advance(watermark);
+        }
+        Ok(Some(mark))
+    }
+
     fn state(&mut self) -> Option<&mut dyn ExecutorState> {
         self.bolt.state()
     }
@@ -154,17 +174,23 @@ impl<B: KeyedBolt, X: KeyFn<B::Input, Key = B::Key>> Bolt for Stateful<B, X> {
     }
 
     fn poll(&mut self, out: &mut B::Outputs) -> Result<Poll<()>> {
-        let Some(unfinished) = &mut self.unfinished else { return Ok(Poll::Ready(())) };
+        let Some(unfinished) = &mut self.unfinished else {
+            return self.state.fire(|key, timer, state| self.bolt.timer(&key, timer, state, out));
+        };
         for _ in 0..KEYS_PER_POLL {
             // Whatever paused the executor also wakes it.
             if out.is_full() {
                 return Ok(Poll::Pending);
             }
-            let Some((key, state)) = unfinished.next().transpose()? else {
+            let Some((key, mut state)) = unfinished.next().transpose()? else {
                 self.unfinished = None;
                 return self.bolt.finish(out).map(Poll::Ready);
             };
-            self.bolt.finish_key(key, state, out)?;
+            self.state
+                .fire_last(&mut state, |timer, state| self.bolt.timer(&key, timer, state, out))?;
+            if !state.is_empty() {
+                self.bolt.finish_key(key, state, out)?;
+            }
         }
         self.waker.wake_by_ref();
         Ok(Poll::Pending)

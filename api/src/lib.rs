@@ -16,7 +16,7 @@
 //!
 //! Start at [`Topology`] and [`Stream`]. Write your own steps with [`Spout`], [`Bolt`] and
 //! [`KeyedBolt`], and test them with the [`test`](mod@test) kit. To survive failures, see
-//! [`Guarantee`], [`Replayable`] and [`TwoPhaseSink`].
+//! [`Guarantee`], [`Replayable`] and [`TwoPhaseSink`]. Windows and joins start at [`Stream::event_time`].
 
 mod aggregates;
 mod asynchronous;
@@ -33,6 +33,7 @@ mod sinks;
 mod spouts;
 mod stream;
 pub mod test;
+mod time;
 mod topology;
 mod two_phase;
 mod wiring;
@@ -45,8 +46,9 @@ pub use keyed_bolt::KeyedBolt;
 pub use koel_engine::{
     Anchor, Bolt, Context, Control, Counter, Data, DeadLetter, Direct, Ending, ErrorPolicy,
     ExecutorState, Fault, Fence, Guarantee, Key, KeyFn, KeyedState, List, MAX_PARALLELISM, Map,
-    Metrics, Next, Output, Outputs, Panic, PlanError, Replayable, Replicated, Report, Resume,
-    Retries, Run, RunError, Saved, Snapshot, Spout, State, Tuple, Value, anchored, permanent,
+    Metrics, Next, Output, Outputs, Panic, Partition, PlanError, Replayable, Replicated, Report,
+    Resume, Retries, Run, RunError, Saved, Snapshot, Spout, State, Timed, Timer, Timers, Timestamp,
+    Tuple, Value, anchored, permanent,
 };
 pub use lines::Lines;
 pub use logged::{Inlet, Logged};
@@ -54,6 +56,10 @@ pub use mesh::publish::Publish;
 pub use mesh::subscribe::Subscribe;
 pub use sinks::{Files, Stdout};
 pub use stream::{Sink, Stream};
+pub use time::{
+    At, Count, EventTime, Joined, Sessions, Sliding, TimeWindow, Tumbling, Window, WindowKind,
+    Windowed, Windows,
+};
 pub use topology::Topology;
 pub use two_phase::{IntoSink, TwoPhaseSink};
 pub use wiring::{KeyedWiring, Streams, Wiring};

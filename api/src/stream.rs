@@ -165,7 +165,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
 
     settings!();
 
-    fn edit(&self, setting: &str, edit: impl FnOnce(&mut Component)) -> ComponentId {
+    pub(crate) fn edit(&self, setting: &str, edit: impl FnOnce(&mut Component)) -> ComponentId {
         match self.producer {
             Some(producer) => self.graph.edit(|plan| edit(plan.component(producer))),
             None => self.graph.refuse(format!("`.{setting}()` follows a grouping or a merge: put it right after the spout or bolt that it is for")),
@@ -179,15 +179,36 @@ impl<T: Tuple + ?Sized> Stream<T> {
         name: &str,
         make: impl Fn(&mut Context) -> B + Clone + Send + 'static,
     ) -> Stream<U> {
+        self.helpers(name, make)
+            .reduce(|all, more| all.merge(&more))
+            .expect("a stream has a source")
+    }
+
+    /// Fuses a helper for the component `name` to each source, and gives the streams of each.
+    pub(crate) fn helpers<B: Bolt<Input = T, Outputs: Streams>>(
+        &self,
+        name: &str,
+        make: impl Fn(&mut Context) -> B + Clone + Send + 'static,
+    ) -> impl Iterator<Item = StreamsOf<B::Outputs>> {
         // One for each source, because a bolt with several inputs cannot be fused.
-        let helpers = self.sources.iter().map(|source| {
+        self.sources.iter().map(move |source| {
             let (make, alone) =
                 (make.clone(), Source { port: source.port, grouping: Grouping::forward() });
             let helper =
-                self.of([alone].into_iter()).apply_with(name, move |context| Ok(make(context)));
-            helper.set("helper", |component| component.helper = true)
-        });
-        helpers.reduce(|all, more| all.merge(&more)).expect("a stream has a source")
+                self.of([alone].into_iter()).connect_with(name, move |context| Ok(make(context)));
+            helper.edit(|component| component.helper = true);
+            helper.outputs()
+        })
+    }
+
+    /// Fuses a helper behind the component just added. Settings still apply to that component.
+    pub(crate) fn finished_by<U: Tuple + ?Sized>(
+        &self,
+        name: &str,
+        execute: impl FnMut(&T, &mut Output<U>) + Clone + Send + 'static,
+    ) -> Stream<U> {
+        let helper = self.bolt(name, execute).set("helper", |component| component.helper = true);
+        Stream { producer: self.producer, ..helper }
     }
 
     /// A stream of the same topology, from other sources.

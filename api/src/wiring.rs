@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use anyhow::Result;
 use koel_engine::{
-    Bolt, ComponentId, Direct, Grouping, Intake, KeyFn, Output, Outputs, Port, Tuple,
+    Bolt, Component, ComponentId, Direct, Grouping, Intake, KeyFn, Output, Outputs, Port, Tuple,
 };
 
 use crate::keyed::Keyed;
@@ -95,6 +95,14 @@ impl<B: Bolt> Wiring<B> {
         Self { graph, component, bolt: PhantomData }
     }
 
+    pub(crate) fn edit(&self, edit: impl FnOnce(&mut Component)) {
+        self.graph.edit(|plan| edit(plan.component(self.component)));
+    }
+
+    pub(crate) fn feed<U: Tuple + ?Sized>(&self, input: &Stream<U>, intake: &Intake<U>) {
+        input.feed(&self.graph, self.component, intake);
+    }
+
     /// Adds an input, whose tuples go to `execute`: usually a method of the bolt.
     pub fn also<U: Tuple + ?Sized>(
         &self,
@@ -104,7 +112,7 @@ impl<B: Bolt> Wiring<B> {
         let intake = Intake::with(move |bolt: &mut B, tuples, out| {
             tuples.try_for_each(|tuple| execute(bolt, tuple, out))
         });
-        input.feed(&self.graph, self.component, &intake);
+        self.feed(input, &intake);
         self
     }
 
@@ -135,7 +143,7 @@ impl<B: KeyedBolt, X: KeyFn<B::Input, Key = B::Key>> KeyedWiring<B, X> {
             Intake::with(move |Stateful { bolt, state, .. }: &mut Stateful<B, X>, tuples, out| {
                 state.execute_batch(tuples, &key, |tuple, state| execute(bolt, tuple, state, out))
             });
-        input.stream().feed(&self.0.graph, self.0.component, &intake);
+        self.0.feed(&input.stream(), &intake);
         self
     }
 

@@ -8,6 +8,7 @@ use crate::key::{KEY_GROUPS, groups_of};
 use crate::layout::{Chain, PlanError, Scale, lay_out};
 use crate::plan::Plan;
 use crate::settings::Settings;
+use crate::time::Timings;
 
 /// What a cluster has decided about a plan's executors.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +51,7 @@ pub(crate) struct Spots {
     pub all: Vec<Spot>,
     /// The numbers of each component's executors.
     pub spans: Vec<Range<usize>>,
+    pub timings: Arc<Timings>,
 }
 
 impl Spots {
@@ -71,7 +73,8 @@ impl Spots {
                 Spot { components: components.clone(), index, parallelism, groups, runner }
             }));
         }
-        Ok(Self { chains, all, spans })
+        let timings = Timings::of(plan, &chains)?.into();
+        Ok(Self { chains, all, spans, timings })
     }
 
     pub fn of_component(&self, component: usize) -> &[Spot] {

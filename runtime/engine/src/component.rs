@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::fault::permanent;
 use crate::output::Outputs;
 use crate::state::AnyKeyed;
+use crate::time::{Mark, TimeRole};
 use crate::tuple::Tuple;
 
 /// How a run ends.
@@ -66,6 +67,17 @@ pub trait Spout: 'static {
     /// Whether `next` may block. If so each executor gets a thread of its own, and sends its
     /// tuples after every call. No checkpoint is taken, and the run cannot end, until the call returns.
     const BLOCKING: bool = false;
+
+    /// Whether it tells of its partitions with [`Output::partition`](crate::Output::partition). If
+    /// not, each executor's tuples are one partition, which is caught up when `next` answers `Idle` or `Wait`.
+    const PARTITIONED: bool = false;
+
+    /// Whether it gives input that it cannot read to [`Context::error_policy`]. If so it may have dead letters.
+    const REJECTS: bool = false;
+
+    /// Whether it sends watermarks itself.
+    #[doc(hidden)]
+    const TIME: TimeRole = TimeRole::None;
 
     /// Called first. No spout is asked for tuples until every component has opened.
     fn open(&mut self, _context: &mut Context) -> Result<()> {
@@ -131,6 +143,10 @@ pub trait Bolt: 'static {
     #[doc(hidden)]
     const FEED: Feed = Feed::Borrowed;
 
+    /// Whether it starts or takes watermarks.
+    #[doc(hidden)]
+    const TIME: TimeRole = TimeRole::None;
+
     /// Called first.
     fn open(&mut self, _context: &mut Context) -> Result<()> {
         Ok(())
@@ -174,8 +190,14 @@ pub trait Bolt: 'static {
         Ok(())
     }
 
-    /// Called before each checkpoint and when the input ends. It must write out all that is
-    /// buffered and not in `state`. By default it calls `idle`.
+    /// Takes a mark, and returns the one to pass on once it has been flushed and `poll` is ready.
+    #[doc(hidden)]
+    fn mark(&mut self, mark: Mark, _out: &mut Self::Outputs) -> Result<Option<Mark>> {
+        Ok(Some(mark))
+    }
+
+    /// Called before each checkpoint, before a watermark passes it, and when the input ends. It must
+    /// write out all that is buffered and not in `state`. By default it calls `idle`.
     fn flush(&mut self, out: &mut Self::Outputs) -> Result<()> {
         self.idle(out)
     }

@@ -17,6 +17,7 @@ use crate::metrics::{Counter, Metrics};
 use crate::policy::ErrorPolicy;
 use crate::settings::Settings;
 use crate::team::Team;
+use crate::time::{Late, Roster, TimeRole, Timing};
 use crate::tuple::Data;
 
 /// What the executors of one component share, one value of each type.
@@ -74,6 +75,9 @@ pub struct Context {
     pub(crate) resumes: bool,
     pub(crate) time_to_live: Option<Duration>,
     pub(crate) policy: ErrorPolicy,
+    pub(crate) timing: Timing,
+    pub(crate) idle_after: Duration,
+    pub(crate) late: Vec<Late>,
 }
 
 impl Context {
@@ -181,6 +185,23 @@ impl Context {
     /// Whether the run takes checkpoints.
     pub fn has_store(&self) -> bool {
         self.settings.store.is_some()
+    }
+
+    /// Whether an `event_time` step depends on this spout, which must then keep each partition in order.
+    pub fn has_event_time(&self) -> bool {
+        self.timing.tells
+    }
+
+    /// What to do with late tuples of the input with this number, and where to count them.
+    #[doc(hidden)]
+    pub fn late_policy(&self, input: usize) -> (Late, Counter) {
+        (self.late.get(input).copied().unwrap_or(Late::Fail), self.metrics.late.clone())
+    }
+
+    pub(crate) fn roster(&self, is_partitioned: bool, role: TimeRole) -> Option<Roster> {
+        // At another parallelism the executor has other tuples, so its clock must start afresh.
+        let only = (!is_partitioned).then_some((self.parallelism << 16 | self.index) as u64);
+        (self.timing.tells && role == TimeRole::None).then(|| Roster::new(only, self.idle_after))
     }
 
     /// This executor's error policy.

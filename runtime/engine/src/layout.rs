@@ -9,6 +9,7 @@ use crate::edge::Spread;
 use crate::key::KEY_GROUPS;
 use crate::plan::{Component, Edge, Plan, Port};
 use crate::settings::Settings;
+use crate::time::Timings;
 use crate::tracking::MAX_PENDING;
 
 /// The most executors of one component, and the most threads. Each needs a key group.
@@ -105,6 +106,7 @@ pub(crate) fn lay_out(
             chains.push(Chain { components: vec![id], parallelism });
         }
     }
+    Timings::of(plan, &chains)?;
     Ok(chains)
 }
 
@@ -229,7 +231,7 @@ fn check(plan: &Plan, threads: usize) -> Result<(), PlanError> {
 
 fn check_dead_letters(plan: &Plan, id: usize, component: &Component) -> Result<(), PlanError> {
     let mut ports = plan.edges.iter().map(|edge| edge.from);
-    let mistake = if component.is_spout {
+    let mistake = if component.is_spout && !component.rejects {
         "it is a spout: put them on the bolt that fails"
     } else if plan.components.iter().any(|other| other.helper && other.name == component.name) {
         "it sums tuples up on their senders: check them in a bolt in front of it"

@@ -27,6 +27,7 @@ mod run;
 mod settings;
 mod state;
 mod team;
+mod time;
 mod tracking;
 mod tuple;
 
@@ -50,9 +51,11 @@ pub use policy::{DeadLetter, ErrorPolicy, Retries};
 pub use run::{Control, Report, Run, RunError};
 pub use settings::{Guarantee, Settings};
 pub use state::{
-    Aggregate, AnyKeyed, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Value,
+    Aggregate, AnyKeyed, Combiner, KeyedState, List, Map, Partial, PartialKey, State, Timer,
+    Timers, Value,
 };
 pub use team::{Agreements, Cluster, Letter, Mailbox, Team};
+pub use time::{Activity, Late, Mark, Partition, Stamper, TimeRole, Timed, Timestamp, Watermark};
 pub use tracking::{Anchor, anchored};
 pub use tuple::{Data, Tuple};
 

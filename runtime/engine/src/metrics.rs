@@ -69,6 +69,8 @@ pub struct Metrics {
     pub(crate) replayed: Counter,
     pub(crate) dead_letters: Counter,
     pub(crate) dropped: Counter,
+    pub(crate) late: Counter,
+    pub(crate) strays: Counter,
 }
 
 impl Metrics {

@@ -3,14 +3,17 @@
 use std::borrow::Borrow;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::component::Next;
 use crate::edge::Signal;
 use crate::executor::{Pace, Pause};
 use crate::fault::caught;
 use crate::outlet::{NewTargets, Outlet, Parked};
 use crate::ports::Ports;
+use crate::time::{Mark, Partition, Roster};
 use crate::tracking::{Anchor, anchored};
 use crate::tuple::{Data, Tuple};
 
@@ -55,12 +58,22 @@ pub struct Output<T: Tuple + ?Sized> {
     parked: Parked<T>,
     /// In a spout, the ids of the messages that nothing tracks and that have yet to be acked.
     untracked: Option<Vec<u64>>,
+    /// In a spout that event time depends on, its partitions.
+    roster: Option<Box<Roster>>,
+    /// The last watermark.
+    watermark: Option<Mark>,
 }
 
 impl<T: Tuple + ?Sized> Output<T> {
-    pub(crate) fn new(outlet: Outlet<T>, pace: Rc<Pace>, of_spout: bool) -> Self {
-        let (backlog, parked) = Default::default();
-        Self { outlet, backlog, pace, tentative: None, parked, untracked: of_spout.then(Vec::new) }
+    pub(crate) fn new(
+        outlet: Outlet<T>,
+        pace: Rc<Pace>,
+        of_spout: bool,
+        roster: Option<Roster>,
+    ) -> Self {
+        let (backlog, parked, tentative, watermark) = Default::default();
+        let (untracked, roster) = (of_spout.then(Vec::new), roster.map(Box::new));
+        Self { outlet, backlog, pace, tentative, parked, untracked, roster, watermark }
     }
 
     /// Emits a borrowed tuple. It is copied only if it has to cross an edge.
@@ -105,6 +118,40 @@ impl<T: Tuple + ?Sized> Output<T> {
             return self.emit(tuple);
         }
         self.in_turn(tuple, move |outlet, tuple| outlet.push_message(id, tuple));
+    }
+
+    /// Tells event time of one of a spout's partitions. `id` must be the same after a resume.
+    ///
+    /// A spout that sets [`PARTITIONED`](crate::Spout::PARTITIONED) names all that it knows of before
+    /// its first tuple. Saying the same again costs next to nothing.
+    #[inline]
+    pub fn partition(&mut self, id: u64, status: Partition) {
+        if self.roster.as_ref().is_some_and(|roster| !roster.knows(id, status)) {
+            self.tell(|roster| roster.note(id, status, Instant::now()));
+        }
+    }
+
+    /// Changes the roster, if there is one, and sends what is new.
+    #[inline(never)]
+    fn tell(&mut self, change: impl FnOnce(&mut Roster)) {
+        let Some(roster) = &mut self.roster else { return };
+        change(roster);
+        std::mem::take(&mut roster.news).into_iter().for_each(|mark| self.mark(mark));
+    }
+
+    /// Sends a mark behind all that has been emitted.
+    #[doc(hidden)]
+    pub fn mark(&mut self, mark: Mark) {
+        if mark.is_watermark() {
+            self.watermark = Some(mark);
+        }
+        if self.backlog.is_empty() {
+            return self.outlet.signal(Signal::Mark(mark));
+        }
+        self.queue(Box::new(move |outlet, _| {
+            outlet.signal(Signal::Mark(mark));
+            true
+        }));
     }
 
     /// Calls `push` once all that was emitted before has left.
@@ -196,6 +243,11 @@ impl<T: Tuple + ?Sized> Direct<T> {
 pub trait AnyOutput {
     fn signal(&mut self, signal: Signal);
 
+    fn mark(&mut self, mark: Mark);
+
+    /// Hears what its spout has answered.
+    fn answered(&mut self, next: Next);
+
     /// Carries on with paused iterators.
     fn resume(&mut self) -> Result<()>;
 
@@ -225,10 +277,24 @@ pub trait AnyOutput {
 
 impl<T: Tuple + ?Sized> AnyOutput for Output<T> {
     fn signal(&mut self, signal: Signal) {
+        if signal == Signal::Repeat {
+            self.watermark.inspect(|&mark| self.mark(mark));
+            return self.tell(Roster::list);
+        }
         self.outlet.signal(signal);
         if !self.backlog.is_empty() {
             self.outlet.stall();
         }
+    }
+
+    fn mark(&mut self, mark: Mark) {
+        self.mark(mark);
+    }
+
+    fn answered(&mut self, next: Next) {
+        let (mut again, emitted) = (None, self.outlet.emitted() + self.backlog.len() as u64);
+        self.tell(|roster| again = roster.answered(next, emitted, Instant::now()));
+        again.inspect(|&time| self.pace.wake_at(time));
     }
 
     fn resume(&mut self) -> Result<()> {

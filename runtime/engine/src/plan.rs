@@ -1,6 +1,6 @@
 //! A topology with its types hidden: components, and the edges between them.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use crate::metrics::Metrics;
 use crate::output::Outputs;
 use crate::policy::Retries;
 use crate::ports::Ports;
+use crate::time::{Late, TimeRole};
 use crate::tuple::Tuple;
 
 /// Names a component of one [`Plan`].
@@ -60,8 +61,17 @@ pub struct Component {
     pub labels: Vec<String>,
     /// Whether its executors stay where they have started.
     pub pinned: bool,
+    /// The outputs that late tuples can leave from, one for each input, with their types.
+    pub late_outputs: Vec<(usize, TypeId)>,
+    /// Whether late tuples that no stream takes are dropped.
+    pub drops_late: bool,
+    /// How long a spout's partition must be caught up before event time goes on without it.
+    pub idle_after: Duration,
     pub(crate) name: Arc<str>,
     pub(crate) is_spout: bool,
+    /// Whether it is a spout that has a use for an error policy.
+    pub(crate) rejects: bool,
+    pub(crate) time: TimeRole,
     pub(crate) shared: Shared,
     pub(crate) agreed: Shared,
     pub(crate) lasting: Shared,
@@ -74,11 +84,14 @@ impl Component {
         name: &str,
         make: impl FnMut(&mut Context) -> Result<S> + Send + 'static,
     ) -> Self {
-        let spout = Self::new(name, make, |spout, ports, _| {
+        let spout = Self::new(name, make, |spout, ports, context| {
+            ports.roster = context.roster(S::PARTITIONED, S::TIME);
             SpoutStage::build(spout, Outputs::connect(ports))
         });
         Self {
             is_spout: true,
+            rejects: S::REJECTS,
+            time: S::TIME,
             blocking: S::BLOCKING,
             parallelism: (!S::PARALLEL).then_some(1),
             ..spout
@@ -91,9 +104,9 @@ impl Component {
         make: impl FnMut(&mut Context) -> Result<B> + Send + 'static,
     ) -> Self {
         let bolt = Self::new(name, make, |bolt, ports, context| {
-            BoltStage::build(bolt, Outputs::connect(ports), context.error_policy())
+            BoltStage::build(bolt, Outputs::connect(ports), context)
         });
-        Self { blocking: B::BLOCKING, ..bolt }
+        Self { blocking: B::BLOCKING, time: B::TIME, ..bolt }
     }
 
     /// The component's name.
@@ -122,7 +135,12 @@ impl Component {
             labels: Vec::new(),
             pinned: false,
             name: name.into(),
+            late_outputs: Vec::new(),
+            drops_late: false,
+            idle_after: Duration::from_secs(5),
             is_spout: false,
+            rejects: false,
+            time: TimeRole::None,
             shared: Shared::default(),
             agreed: Shared::default(),
             lasting: Shared::default(),
@@ -156,7 +174,7 @@ impl<T: Tuple + ?Sized> Intake<T> {
     ) -> Self {
         let deliver: Deliver = Arc::new(move |stage, parcel, unread, pace| {
             let (stage, parcel): (&mut dyn Any, &dyn Any) = (stage, parcel);
-            let BoltStage { bolt, outputs } =
+            let BoltStage { bolt, outputs, .. } =
                 stage.downcast_mut().expect("an intake is made for its bolt");
             let parcel = parcel.downcast_ref().expect("both ends of an edge have one tuple type");
             let mut tuples = Tuples::new(parcel, unread.clone(), pace);
@@ -238,6 +256,28 @@ impl Plan {
     /// The component of this name. Its helpers are not it.
     pub(crate) fn find(&self, name: &str) -> Option<&Component> {
         self.components.iter().find(|component| !component.helper && component.name() == name)
+    }
+
+    /// The spout at the start of the first inputs that lead to `id`.
+    pub fn spout_of(&self, mut id: ComponentId) -> ComponentId {
+        // A cycle is refused later.
+        for _ in 0..self.components.len() {
+            id = self.inputs(id.0).next().map_or(id, |edge| edge.from.component);
+        }
+        id
+    }
+
+    /// What the component of this name does with the late tuples of each of its inputs.
+    pub(crate) fn late_policies(&self, name: &str) -> Vec<Late> {
+        let Some(component) = self.find(name) else { return Vec::new() };
+        let is_its = |port: Port| std::ptr::eq(&self.components[port.component.0], component);
+        let is_taken =
+            |output| self.edges.iter().any(|it| it.from.output == output && is_its(it.from));
+        let otherwise = if component.drops_late { Late::Drop } else { Late::Fail };
+        let outputs = component.late_outputs.iter();
+        outputs
+            .map(|&(output, _)| if is_taken(output) { Late::Divert } else { otherwise })
+            .collect()
     }
 
     /// The edges into a component. An input's number is its position here.

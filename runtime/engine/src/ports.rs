@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::executor::Pace;
 use crate::outlet::{Outlet, Target};
 use crate::output::Output;
+use crate::time::Roster;
 use crate::tracking::{Roots, Tagging};
 use crate::tuple::Tuple;
 
@@ -18,6 +19,8 @@ pub struct Ports {
     of_spout: bool,
     /// A tracked spout's messages.
     pub(crate) roots: Option<Roots>,
+    /// What each output of a spout that event time depends on starts with.
+    pub(crate) roster: Option<Roster>,
 }
 
 impl Ports {
@@ -27,7 +30,7 @@ impl Ports {
         of_spout: bool,
         roots: Option<Roots>,
     ) -> Self {
-        Self { targets, next: 0, pace, of_spout, roots }
+        Self { targets, next: 0, pace, of_spout, roots, roster: None }
     }
 
     pub(crate) fn next_output<T: Tuple + ?Sized>(&mut self) -> Output<T> {
@@ -49,6 +52,6 @@ impl Ports {
         if let Some(roots) = &mut self.roots {
             outlet = Outlet::to_all(vec![Target::Call(roots.guard(outlet))]);
         }
-        Output::new(outlet, self.pace.clone(), self.of_spout)
+        Output::new(outlet, self.pace.clone(), self.of_spout, self.roster.clone())
     }
 }

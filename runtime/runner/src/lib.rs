@@ -74,6 +74,8 @@ fn setbacks(report: &Report) -> impl Iterator<Item = (&'static str, u64)> + use<
         ("messages replayed", report.replayed),
         ("dead letters", report.dead_letters),
         ("tuples dropped", report.dropped),
+        ("late tuples", report.late),
+        ("tuples far in the future", report.strays),
     ];
     setbacks.into_iter().filter(|(_, count)| *count > 0)
 }

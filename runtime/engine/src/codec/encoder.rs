@@ -6,6 +6,7 @@ use std::ptr;
 use serde::ser::{self, Serialize};
 
 use super::{Error, MAX_DEPTH, Result, tag};
+use crate::time::timestamp;
 
 type Name = &'static str;
 
@@ -23,6 +24,7 @@ pub(crate) struct Encoder {
     successors: Vec<Successor>,
     last_field: usize,
     depth: u32,
+    in_timestamp: bool,
 }
 
 impl Default for Encoder {
@@ -35,7 +37,14 @@ impl Encoder {
     /// Starts a new run of values at the end of `bytes`.
     pub fn after(bytes: Vec<u8>) -> Self {
         let successors = vec![NO_SUCCESSOR];
-        Self { bytes, numbers: HashMap::new(), successors, last_field: 0, depth: 0 }
+        Self {
+            bytes,
+            numbers: HashMap::new(),
+            successors,
+            last_field: 0,
+            depth: 0,
+            in_timestamp: false,
+        }
     }
 
     #[inline(always)]
@@ -178,8 +187,14 @@ impl ser::Serializer for &mut Encoder {
     }
 
     #[inline(always)]
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Result<()> {
-        self.value(value)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Result<()> {
+        if name != timestamp::SERDE_NAME {
+            return self.value(value);
+        }
+        self.in_timestamp = true;
+        let written = self.value(value);
+        self.in_timestamp = false;
+        written
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -230,9 +245,10 @@ impl ser::Serializer for &mut Encoder {
     }
 
     /// Serde reads `flatten`, `tag` and `untagged` through a buffer that always says yes, so any
-    /// other answer would write addresses and times in a form that those cannot read.
+    /// other answer would write addresses and times in a form that those cannot read. A
+    /// [`Timestamp`](crate::Timestamp) reads both of its forms anywhere.
     fn is_human_readable(&self) -> bool {
-        true
+        !self.in_timestamp
     }
 }
 

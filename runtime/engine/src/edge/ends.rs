@@ -12,6 +12,7 @@ use crate::batch::AnyParcel;
 use crate::component::Ending;
 use crate::executor::Bell;
 use crate::team::{Subject, Team};
+use crate::time::Mark;
 
 pub(super) enum Message {
     Batch {
@@ -22,6 +23,14 @@ pub(super) enum Message {
     End(Ending),
     /// It may follow the end.
     Barrier,
+    /// It is charged as the smallest batch is.
+    Mark(Mark),
+}
+
+impl Message {
+    pub fn is_watermark(&self) -> bool {
+        matches!(self, Self::Mark(mark) if mark.is_watermark())
+    }
 }
 
 pub(super) enum Payload {
@@ -42,6 +51,7 @@ pub(crate) enum Posted {
     Batch { tuples: usize, charge: usize },
     End(Ending),
     Barrier,
+    Mark(Mark),
 }
 
 /// The other end of a link.
@@ -85,6 +95,7 @@ impl Entrance {
             }
             Posted::End(ending) => Message::End(ending),
             Posted::Barrier => Message::Barrier,
+            Posted::Mark(mark) => Message::Mark(mark),
         })
     }
 }
@@ -117,6 +128,7 @@ impl End<Entrance> {
             Message::Batch { .. } => unreachable!("a lane encodes for a remote link"),
             Message::End(ending) => (Posted::End(ending), Bytes::new()),
             Message::Barrier => (Posted::Barrier, Bytes::new()),
+            Message::Mark(mark) => (Posted::Mark(mark), Bytes::new()),
         };
         Subject::Message { link, posted }.send(&**team, runner, body);
     }

@@ -12,6 +12,7 @@ use crate::batch::{Batch, Parcel};
 use crate::component::Ending;
 use crate::executor::{Pause, Site};
 use crate::fault::{caught, permanent};
+use crate::time::Mark;
 use crate::tracking::Tag;
 use crate::tuple::Tuple;
 
@@ -28,6 +29,10 @@ pub enum Signal {
     End(Ending),
     /// Seal, and then send a barrier.
     Barrier,
+    /// Seal, and then send a mark, if the receiver has a use for it.
+    Mark(Mark),
+    /// Send again the marks that still hold. An output answers this itself.
+    Repeat,
 }
 
 pub(super) struct Lane<T: Tuple + ?Sized> {
@@ -78,6 +83,12 @@ impl<T: Tuple + ?Sized> Lane<T> {
             Signal::Flush | Signal::Seal => self.seal(sender),
             Signal::End(ending) => self.mark(Message::End(ending), sender),
             Signal::Barrier => self.mark(Message::Barrier, sender),
+            Signal::Mark(mark) if self.link.carries_marks => {
+                self.seal(sender);
+                self.link.queue.pop_back_if(|last| last.is_watermark());
+                self.mark(Message::Mark(mark), sender)
+            }
+            Signal::Mark(_) | Signal::Repeat => {}
         }
     }
 

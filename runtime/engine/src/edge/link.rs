@@ -32,6 +32,7 @@ pub(crate) struct Link {
     pub groups: Range<usize>,
     /// In a cluster, counts the bytes that it carries, as they would be encoded.
     pub traffic: Option<Arc<AtomicU64>>,
+    pub carries_marks: bool,
     price: usize,
     pub(super) in_flight: usize,
     /// What waits for credit.
@@ -51,7 +52,7 @@ impl Link {
         let (refund, refunds) = bounded(window.max_in_flight());
         let till = Till { refunds: refund, waiting: waiting.clone(), bell };
         let (price, queue, spares) = (window.top_price(), VecDeque::new(), Vec::new());
-        let (in_flight, groups, traffic) = Default::default();
+        let (in_flight, groups, traffic, carries_marks) = Default::default();
         let link = Self {
             receiver,
             refunds,
@@ -60,6 +61,7 @@ impl Link {
             window,
             groups,
             traffic,
+            carries_marks,
             price,
             in_flight,
             queue,
@@ -100,17 +102,21 @@ impl Link {
         self.in_flight < self.window.bytes()
     }
 
-    /// Sends from the queue as far as credit goes, and says whether that emptied it.
+    /// Sends from the queue as far as credit goes, and says whether the sender may go on. A
+    /// watermark alone does not hold it up.
     pub(super) fn send_queued(&mut self) -> bool {
         while let Some(mut message) = self.queue.pop_front() {
+            if matches!(message, Message::Batch { .. } | Message::Mark(_)) && !self.has_credit() {
+                let is_alone = message.is_watermark() && self.queue.is_empty();
+                self.queue.push_front(message);
+                return is_alone;
+            }
             if let Message::Batch { charge, tuples, .. } = &mut message {
-                if !self.has_credit() {
-                    self.queue.push_front(message);
-                    return false;
-                }
                 // An overdraft was packed at a discount, but is as much work as any other batch.
                 *charge = (*charge).max(*tuples * self.price);
                 self.in_flight += *charge;
+            } else if let Message::Mark(_) = message {
+                self.in_flight += self.window.least_charge();
             }
             self.receiver.send(message);
         }

@@ -8,6 +8,7 @@ mod ends;
 mod grouping;
 mod inbox;
 mod lane;
+mod leash;
 mod link;
 mod router;
 
@@ -15,7 +16,7 @@ pub(crate) use credit::Window;
 pub(crate) use ends::{End, Entrance, Posted, Till};
 pub use grouping::Grouping;
 pub(crate) use grouping::{Connect, Spread, Wires};
-pub(crate) use inbox::{Delivery, Inbox};
+pub(crate) use inbox::{Arrived, Delivery, Inbox};
 pub(crate) use lane::Fan;
 pub use lane::Signal;
 pub(crate) use link::{Distance, Link};

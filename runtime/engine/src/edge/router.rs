@@ -103,7 +103,8 @@ impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
 
     fn wants_rest(&mut self, signal: Signal) -> bool {
         match signal {
-            Signal::Retry => false,
+            Signal::Retry | Signal::Repeat => false,
+            Signal::Mark(_) => self.fan.lanes[0].link.carries_marks,
             Signal::Flush => !self.starved,
             Signal::Seal | Signal::End(_) | Signal::Barrier => true,
         }

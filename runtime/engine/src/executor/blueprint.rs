@@ -20,12 +20,13 @@ use crate::checkpoint::Kind;
 use crate::context::Context;
 use crate::edge::{Inbox, Link, Wires};
 use crate::gauge::Gauge;
-use crate::plan::{Component, Plan, Port};
+use crate::plan::{Plan, Port};
 use crate::policy::{ErrorPolicy, Remedy};
 use crate::ports::Ports;
 use crate::run::Restored;
 use crate::settings::{Guarantee, Settings};
 use crate::team::Team;
+use crate::time::Timings;
 use crate::tracking::{Ledgers, Note, Roots};
 
 pub(crate) struct Blueprint {
@@ -33,6 +34,7 @@ pub(crate) struct Blueprint {
     pub settings: Arc<Settings>,
     pub restored: Arc<Restored>,
     pub spot: Spot,
+    pub timings: Arc<Timings>,
     /// In a cluster, the other runners. The indexes are of the chain's executors in this one.
     pub team: Option<Arc<dyn Team>>,
     pub neighbours: Arc<[usize]>,
@@ -76,7 +78,7 @@ impl Blueprint {
                     Roots::new(ledger, site.clone(), &self.settings, component.retries, replayed)
                 });
                 let mut ports = Ports::new(targets, pace.clone(), component.is_spout, own_roots);
-                let mut context = self.context(component, &site, &mut ports);
+                let mut context = self.context(id, &site, &mut ports);
                 let built = match survivor {
                     Some(Survivor { stage, tick, .. }) => {
                         context.tick = *tick;
@@ -103,12 +105,14 @@ impl Blueprint {
         (steps, roots)
     }
 
-    fn context(&self, component: &Component, site: &Site, ports: &mut Ports) -> Context {
+    fn context(&self, id: usize, site: &Site, ports: &mut Ports) -> Context {
+        let component = &self.plan.components[id];
         let remedy = match self.settings.guarantee {
             _ if component.dead_letters => Remedy::DeadLetter(
                 component.retries,
                 Box::new(ports.output(Port::DEAD_LETTERS).into()),
             ),
+            Guarantee::AtMostOnce if component.rejects => Remedy::Drop,
             // A helper works on many tuples at once, and a spout on none, so there is no one to give up.
             _ if component.helper || component.is_spout => Remedy::RollBack,
             Guarantee::ExactlyOnce => Remedy::RollBack,
@@ -138,6 +142,9 @@ impl Blueprint {
                 && !self.restored.index.chains(component.name(), Kind::Executor).is_empty(),
             time_to_live: component.time_to_live,
             policy: ErrorPolicy::new(remedy, site.clone(), self.plan.metrics.clone()),
+            timing: self.timings.components[id].clone(),
+            idle_after: component.idle_after,
+            late: self.plan.late_policies(component.name()),
         }
     }
 

@@ -182,6 +182,7 @@ impl Executor {
         }
         let Blueprint { inbox, ledgers, gauge, .. } = *blueprint;
         self.source.switch(inbox);
+        self.has_new_links = true;
         self.meter = gauge.map(Meter::new);
         self.pace.tracker.iter().zip(ledgers).for_each(|(tracker, to)| tracker.redirect(to));
         self.phase = ending.map_or(Phase::Running, Phase::Ended);

@@ -7,10 +7,11 @@ use std::time::Instant;
 use anyhow::Error;
 
 use super::pace::{Pause, Site, Stride};
-use super::stage::BoltStage;
+use super::stage::{BoltStage, Hook, Stage};
 use crate::batch::{Batch, Tuples};
 use crate::component::{Bolt, Feed};
-use crate::edge::Quota;
+use crate::context::Context;
+use crate::edge::{Quota, Signal};
 use crate::fault::{blame, caught};
 use crate::outlet::Callee;
 use crate::policy::{ErrorPolicy, Remedy};
@@ -26,16 +27,18 @@ struct Joint<B: Bolt> {
     site: Site,
     policy: ErrorPolicy,
     stride: Stride,
+    hears_marks: bool,
 }
 
 /// The way into a fused bolt.
 pub(super) fn joint<B: Bolt>(
     stage: Rc<RefCell<BoltStage<B>>>,
-    policy: ErrorPolicy,
+    context: &Context,
 ) -> Box<dyn Callee<B::Input>> {
+    let (policy, hears_marks) = (context.error_policy(), context.timing.hears);
     let site = policy.site().clone();
     let (tracker, step) = (site.pace.tracker.clone(), site.step);
-    let joint = Box::new(Joint { stage, site, policy, stride: Stride::ONE });
+    let joint = Box::new(Joint { stage, site, policy, stride: Stride::ONE, hears_marks });
     match tracker {
         Some(tracker) => Box::new(Tracked { joint, tracker, step }),
         None => joint,
@@ -51,7 +54,7 @@ fn settle(policy: &ErrorPolicy, error: Error) {
 
 impl<B: Bolt> Callee<B::Input> for Joint<B> {
     fn push(&mut self, tuple: &B::Input) {
-        let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
+        let BoltStage { bolt, outputs, .. } = &mut *self.stage.borrow_mut();
         if !self.site.pace.is_paused_for(Pause::Failed)
             && let Err(error) = caught(|| bolt.execute(tuple, outputs))
         {
@@ -60,7 +63,7 @@ impl<B: Bolt> Callee<B::Input> for Joint<B> {
     }
 
     fn take(&mut self, staged: &mut Staged<B>) -> Quota {
-        let BoltStage { bolt, outputs } = &mut *self.stage.borrow_mut();
+        let BoltStage { bolt, outputs, .. } = &mut *self.stage.borrow_mut();
         let (begun, full) = (Instant::now(), staged.len() >= self.stride.get() as usize);
         let pace = &self.site.pace;
         // A drain that fails loses the rest, which only a roll-back brings back.
@@ -82,6 +85,12 @@ impl<B: Bolt> Callee<B::Input> for Joint<B> {
             self.stride = self.stride.after(pace.check_clock() - begun, full);
         }
         self.quota()
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        if let (Signal::Mark(mark), true) = (signal, self.hears_marks) {
+            self.site.guard(|| self.stage.borrow_mut().call(Hook::Mark(mark)));
+        }
     }
 
     fn quota(&self) -> Quota {

@@ -10,6 +10,7 @@ mod handover;
 mod joint;
 mod measuring;
 mod pace;
+mod relay;
 mod saving;
 mod source;
 mod stage;
@@ -101,6 +102,8 @@ struct Executor {
     /// Its part in the move that is under way, if one is.
     transit: Option<Transit>,
     has_left: bool,
+    /// Whether its receivers have yet to hear the marks that still hold.
+    has_new_links: bool,
 }
 
 impl Executor {
@@ -145,13 +148,17 @@ impl Executor {
             meter: gauge.map(Meter::new),
             transit: arrival.map(Transit::Arriving),
             has_left: false,
+            has_new_links: false,
         }
     }
 
     /// Starts the clocks of the ticks.
     fn start(&mut self, now: Instant) {
         match &mut self.transit {
-            None => self.steps.iter_mut().for_each(|step| _ = step.tick(now)),
+            None => {
+                self.steps.iter_mut().for_each(|step| _ = step.tick(now));
+                self.has_new_links = true;
+            }
             Some(transit) => transit.start(),
         }
     }
@@ -186,6 +193,9 @@ impl Executor {
 
     fn work(&mut self, now: Instant) -> Turn {
         self.pace.begin_turn(now);
+        if std::mem::take(&mut self.has_new_links) && self.swept() == 0 {
+            self.signal(Signal::Repeat);
+        }
         self.signal(Signal::Retry);
         let had_credit = !self.pace.is_paused_for(Pause::Credit);
         let may_replay = self.swept() == 0;
@@ -224,7 +234,7 @@ impl Executor {
         }
         let ticks = self.steps[tickable..].iter().filter_map(Step::next_tick);
         let replays = self.source.roots().and_then(|roots| roots.next_time(now));
-        ticks.chain(replays).fold(wanted, Turn::or_by)
+        ticks.chain(replays).chain(self.pace.alarm.get()).fold(wanted, Turn::or_by)
     }
 
     /// The next thing that the coordinator should hear.

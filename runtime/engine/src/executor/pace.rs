@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use crate::fault::{Fault, caught};
 use crate::plan::Component;
+use crate::time::Watermark;
 use crate::tracking::Tracker;
 
 /// How long an executor works before the others on its thread get their turn.
@@ -63,6 +64,17 @@ pub(crate) struct Pace {
     /// There is one if tuples are tracked.
     pub tracker: Option<Rc<Tracker>>,
     pub wants_checkpoint: Cell<bool>,
+    /// The earliest time at which a step has asked, during this turn, for another.
+    pub alarm: Cell<Option<Instant>>,
+    /// The watermark of the link that the current batch came on.
+    pub promise: Cell<Watermark>,
+}
+
+#[cfg(test)]
+impl Default for Pace {
+    fn default() -> Self {
+        Self::new(None)
+    }
 }
 
 impl Pace {
@@ -70,6 +82,8 @@ impl Pace {
         Self {
             tracker,
             wants_checkpoint: Cell::new(false),
+            alarm: Cell::new(None),
+            promise: Cell::new(Watermark::START),
             reasons: Cell::new(0),
             deadline: Cell::new(Instant::now()),
             stride: Cell::new(Stride::ONE),
@@ -82,6 +96,7 @@ impl Pace {
 
     pub fn begin_turn(&self, now: Instant) {
         self.reasons.set(self.reasons.get() & Pause::Failed as u8);
+        self.alarm.set(None);
         self.deadline.set(now + TURN);
         self.looked.set(now);
         self.countdown.set(self.stride.get().get());
@@ -99,6 +114,10 @@ impl Pace {
 
     pub fn pause(&self, reason: Pause) {
         self.reasons.set(self.reasons.get() | reason as u8);
+    }
+
+    pub fn wake_at(&self, time: Instant) {
+        self.alarm.set(Some(self.alarm.get().map_or(time, |set| set.min(time))));
     }
 
     pub fn lift(&self, reason: Pause) {

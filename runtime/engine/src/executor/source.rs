@@ -7,7 +7,7 @@ use super::delivery::Retry;
 use super::stage::Hook;
 use super::{Pace, Pause, Step, Turn};
 use crate::component::{Ending, Next};
-use crate::edge::{Inbox, Signal};
+use crate::edge::{Arrived, Inbox, Signal};
 use crate::plan::Deliver;
 use crate::tracking::Roots;
 
@@ -107,13 +107,20 @@ impl Edges {
         self.retry.not_before.take_if(|time| *time <= now);
         while self.retry.not_before.is_none()
             && !pace.is_paused()
-            && let Some(batch) = self.inbox.current()
+            && let Some(arrival) = self.inbox.next(now)
         {
-            *fed = true;
-            bolt.deliver(&self.inputs[batch.input], batch, &mut self.retry);
-            self.inbox.refund_if_done();
+            match arrival {
+                Arrived::Mark(mark) => bolt.call(Hook::Mark(mark)),
+                Arrived::Batch(batch) => {
+                    *fed = true;
+                    pace.promise.set(batch.promise);
+                    bolt.deliver(&self.inputs[batch.input], batch, &mut self.retry);
+                    self.inbox.refund_if_done();
+                }
+            }
             pace.check_clock();
         }
+        self.inbox.next_review().inspect(|&time| pace.wake_at(time));
         self.retry.not_before.map_or(Turn::Idle, Turn::At)
     }
 }

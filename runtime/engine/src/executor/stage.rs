@@ -9,13 +9,14 @@ use anyhow::Result;
 
 use super::joint::joint;
 use super::pace::Pace;
+use super::relay::Relay;
 use crate::checkpoint::ExecutorState;
 use crate::component::{Bolt, Ending, Next, Spout};
 use crate::context::Context;
 use crate::outlet::Target;
 use crate::output::{AnyOutput, Outputs};
-use crate::policy::ErrorPolicy;
 use crate::state::AnyKeyed;
+use crate::time::Mark;
 
 /// A hook with no result.
 pub(crate) enum Hook<'a> {
@@ -25,6 +26,7 @@ pub(crate) enum Hook<'a> {
     Flush,
     Ack(u64),
     Fail(u64),
+    Mark(Mark),
     Finish,
     Close(Ending),
 }
@@ -79,7 +81,7 @@ impl<S: Spout> Stage for SpoutStage<S> {
         match hook {
             Hook::Open(context) => self.spout.open(context),
             Hook::Tick => self.spout.tick(&mut self.outputs),
-            Hook::Idle | Hook::Flush => Ok(()),
+            Hook::Idle | Hook::Flush | Hook::Mark(_) => Ok(()),
             Hook::Ack(id) => self.spout.ack(id),
             Hook::Fail(id) => self.spout.fail(id, &mut self.outputs),
             Hook::Finish if std::mem::replace(&mut self.finished, true) => Ok(()),
@@ -108,6 +110,7 @@ impl<S: Spout> Stage for SpoutStage<S> {
             let next = self.spout.next(&mut self.outputs)?;
             pace.count();
             if next != Next::More || pace.is_paused() || once {
+                self.outputs.visit(&mut |output| output.answered(next));
                 return Ok(next);
             }
         }
@@ -117,12 +120,13 @@ impl<S: Spout> Stage for SpoutStage<S> {
 pub(crate) struct BoltStage<B: Bolt> {
     pub bolt: B,
     pub outputs: B::Outputs,
+    relay: Relay,
 }
 
 impl<B: Bolt> BoltStage<B> {
-    pub fn build(bolt: B, outputs: B::Outputs, policy: ErrorPolicy) -> Built {
-        let stage = Rc::new(RefCell::new(Self { bolt, outputs }));
-        let joint = Target::Call(joint(stage.clone(), policy));
+    pub fn build(bolt: B, outputs: B::Outputs, context: &Context) -> Built {
+        let stage = Rc::new(RefCell::new(Self { bolt, outputs, relay: Relay::new(context) }));
+        let joint = Target::Call(joint(stage.clone(), context));
         Built { stage, joint: Some(Box::new(joint)) }
     }
 }
@@ -135,6 +139,10 @@ impl<B: Bolt> Stage for BoltStage<B> {
             Hook::Idle => self.bolt.idle(&mut self.outputs),
             Hook::Flush => self.bolt.flush(&mut self.outputs),
             Hook::Ack(_) | Hook::Fail(_) => unreachable!("only a spout has messages"),
+            Hook::Mark(mark) => {
+                self.bolt.mark(mark, &mut self.outputs)?.inspect(|&mark| self.relay.add(mark));
+                self.poll().map(drop)
+            }
             Hook::Finish => self.bolt.finish(&mut self.outputs),
             Hook::Close(ending) => self.bolt.close(ending),
         }
@@ -153,6 +161,6 @@ impl<B: Bolt> Stage for BoltStage<B> {
     }
 
     fn poll(&mut self) -> Result<Poll<()>> {
-        self.bolt.poll(&mut self.outputs)
+        self.relay.poll(&mut self.bolt, &mut self.outputs)
     }
 }

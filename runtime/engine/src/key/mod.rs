@@ -46,6 +46,12 @@ pub trait KeyFn<T: ?Sized>: Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn encode<'a>(&self, tuple: &'a T, scratch: &'a mut Vec<u8>) -> EncodedKey<'a>;
 
+    /// The key of `tuple`.
+    #[doc(hidden)]
+    fn owned(&self, tuple: &T) -> Result<Self::Key> {
+        self.encode(tuple, &mut Vec::new()).decode()
+    }
+
     /// Like `encode`, for a tuple of text that a batch may hold `packed` as a key already.
     #[doc(hidden)]
     #[inline(always)]

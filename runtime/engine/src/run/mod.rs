@@ -82,6 +82,10 @@ pub struct Report {
     pub dead_letters: u64,
     /// How many tuples that nothing tracked were dropped after an error.
     pub dropped: u64,
+    /// How many tuples came late to a window or join, whatever became of them.
+    pub late: u64,
+    /// How many tuples were so far ahead of those around them that event time did not follow.
+    pub strays: u64,
 }
 
 /// A running topology. Dropping it aborts the run.
@@ -177,6 +181,8 @@ impl Report {
             replayed: metrics.replayed.get(),
             dead_letters: metrics.dead_letters.get(),
             dropped: metrics.dropped.get(),
+            late: metrics.late.get(),
+            strays: metrics.strays.get(),
         }
     }
 }

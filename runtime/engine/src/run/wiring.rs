@@ -13,6 +13,7 @@ use crate::executor::{Arrival, Bell, Blueprint, Fate, Heir, Letterbox, Survivors
 use crate::gauge::Gauge;
 use crate::plan::Edge;
 use crate::team::{Routes, Team};
+use crate::time::Watermarks;
 use crate::tracking::{Ledgers, Note};
 
 /// An executor, and the shared thread that it runs on. A blocking one has none.
@@ -131,6 +132,7 @@ impl Wiring<'_> {
                     blueprint: Blueprint {
                         plan: plan.clone(),
                         spot: spot.clone(),
+                        timings: self.spots.timings.clone(),
                         team: self.team.clone(),
                         neighbours: neighbours.clone(),
                         witnesses: witnesses.clone(),
@@ -228,7 +230,7 @@ impl Wiring<'_> {
 
     /// Gives `receiver`, an executor of a bolt, its inbox, and each of its senders a link to it.
     fn link_to(&self, receiver: usize, draft: &mut Draft) {
-        let (Spots { all, spans, .. }, plan) = (self.spots, &self.supervisor.plan);
+        let (Spots { all, spans, timings, .. }, plan) = (self.spots, &self.supervisor.plan);
         let spot = &all[receiver];
         let senders = |edge: &Edge| {
             let senders = spans[edge.from.component.0].clone();
@@ -244,12 +246,16 @@ impl Wiring<'_> {
         }));
         let mut inbox = draft.executors[receiver].as_ref().map(|placed| {
             let blanks = plan.inputs(spot.head()).map(|edge| edge.blank);
-            let inbox = Inbox::new(feeders.iter().map(|&(.., window)| window), blanks);
+            let timing = |edge: &Edge| &timings.components[edge.from.component.0];
+            let marks = Watermarks::new(&Vec::from_iter(plan.inputs(spot.head()).map(timing)));
+            let inbox = Inbox::new(feeders.iter().map(|&(.., window)| window), blanks, marks);
             (inbox, placed.blueprint.bell.clone(), placed.thread)
         });
         for (sender, edge, input, window) in feeders {
             let link = draft.links;
             draft.links += 1;
+            let from = &timings.components[plan.edges[edge].from.component.0];
+            let is_timed = timings.carries[edge] && !from.origins.is_empty();
             let from =
                 draft.executors[sender].as_ref().map(|it| (it.blueprint.bell.clone(), it.thread));
             let mut made = match (from, &mut inbox) {
@@ -258,7 +264,7 @@ impl Wiring<'_> {
                     let distance = if near { Distance::SameThread } else { Distance::SameRunner };
                     let entrance = End::Here(inbox.entrance(bell.clone()));
                     let (made, till) = Link::new(from, entrance, window, distance);
-                    inbox.admit(input, window, End::Here(till));
+                    inbox.admit(input, window, End::Here(till), is_timed);
                     made
                 }
                 (Some((from, _)), None) => {
@@ -269,13 +275,14 @@ impl Wiring<'_> {
                 }
                 (None, Some((inbox, bell, _))) => {
                     draft.routes.entrances.insert(link, inbox.entrance(bell.clone()));
-                    inbox.admit(input, window, self.away(sender, link));
+                    inbox.admit(input, window, self.away(sender, link), is_timed);
                     continue;
                 }
                 (None, None) => continue,
             };
             let sender =
                 &mut draft.executors[sender].as_mut().expect("a link was made for it").blueprint;
+            made.carries_marks = timings.carries[edge];
             made.groups = spot.groups.clone();
             made.traffic = sender.gauge.as_ref().map(|gauge| gauge.link(receiver));
             sender.links.entry(edge).or_default().push(made);

@@ -42,6 +42,18 @@ pub trait Aggregate<T: ?Sized>: Clone + Send + 'static {
 
     /// Adds a later total to an earlier one.
     fn merge(&self, total: &mut Self::Total, later: &Self::Total);
+
+    /// Whether a tuple may be added to this total of its key.
+    #[inline(always)]
+    fn belongs(&self, _total: &Self::Total, _tuple: &T) -> bool {
+        true
+    }
+
+    /// A number that mostly differs between tuples that do not belong to one total.
+    #[inline(always)]
+    fn salt(&self, _tuple: &T) -> u32 {
+        0
+    }
 }
 
 /// A pair of closures is an aggregate: `first`, and then `merge`.
@@ -145,7 +157,9 @@ impl<A: Data> Cache<A> {
             }
         };
         match (&mut slot.total, key) {
-            (Some(total), _) if found => aggregate.add(total, tuple),
+            (Some(total), _) if found && aggregate.belongs(total, tuple) => {
+                aggregate.add(total, tuple)
+            }
             (_, EncodedKey::Short(short)) => {
                 self.replace(position, short, aggregate.first(tuple), out)
             }
@@ -246,7 +260,8 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
 
     fn execute(&mut self, tuple: &T, out: &mut Self::Outputs) -> Result<()> {
         let key = self.key.encode(tuple, &mut self.scratch);
-        self.cache.add(&self.aggregate, tuple, key, key.hash(self.seed), out);
+        let hash = key.hash(self.seed) ^ self.aggregate.salt(tuple);
+        self.cache.add(&self.aggregate, tuple, key, hash, out);
         self.cache.grow_if_crowded(out);
         Ok(())
     }
@@ -264,8 +279,9 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> Bolt for Combiner<T, X, A>
             for (index, hash) in (stride.start..).zip(&mut *hashes) {
                 // So that a failure names this tuple.
                 tuples.reach(index + 1);
-                *hash =
-                    key.encode_packed(batch.get(index), batch.packed(index), scratch).hash(seed);
+                let tuple = batch.get(index);
+                *hash = key.encode_packed(tuple, batch.packed(index), scratch).hash(seed)
+                    ^ aggregate.salt(tuple);
             }
             hashes.iter().for_each(|&hash| {
                 prefetch(cache.slots.as_ptr().wrapping_add(cache.position(hash)))

@@ -45,7 +45,9 @@ impl<K: Data, S: State> KeyedState<K, S> {
     pub(super) fn expire(&mut self, groups: usize, now: u64) {
         let Some(expiry) = &mut self.expiry else { return };
         for _ in 0..groups {
-            self.groups[expiry.group].remove_all(|_, touched| expiry.has_expired(touched, now));
+            self.groups[expiry.group].remove_all(|state, touched| {
+                expiry.has_expired(touched, now) && !state.has_timer()
+            });
             expiry.group = (expiry.group + 1) % KEY_GROUPS;
         }
     }

@@ -5,18 +5,35 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::Timers;
 use crate::tuple::Data;
 
-/// What a bolt keeps for each key: a [`Value`], a [`List`], a [`Map`], or a tuple of them.
+/// What a bolt keeps for each key: a [`Value`], a [`List`], a [`Map`], [`Timers`], or a tuple of them.
 ///
 /// A key starts with empty state, and takes no memory whenever its state is empty.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a kind of keyed state",
-    note = "use `Value<T>`, `List<T>`, `Map<K, V>` or a tuple of them"
+    note = "use `Value<T>`, `List<T>`, `Map<K, V>`, `Timers` or a tuple of them"
 )]
 pub trait State: Data + Default + Sealed {
+    /// How many of its parts are `Timers`.
+    #[doc(hidden)]
+    const TIMERS: usize = 0;
+
     /// Whether nothing is kept.
     fn is_empty(&self) -> bool;
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn timers(&mut self) -> Option<&mut Timers> {
+        None
+    }
+
+    /// Whether a timer is set.
+    #[doc(hidden)]
+    fn has_timer(&self) -> bool {
+        false
+    }
 }
 
 /// Only this module's types are state, so that every change to state goes through its methods.
@@ -201,8 +218,21 @@ macro_rules! several {
         impl<$($part),*> Sealed for ($($part,)*) {}
 
         impl<$($part: State),*> State for ($($part,)*) {
+            const TIMERS: usize = 0 $(+ $part::TIMERS)*;
+
+            #[inline(always)]
             fn is_empty(&self) -> bool {
                 $(self.$index.is_empty())&&*
+            }
+
+            #[inline(always)]
+            fn timers(&mut self) -> Option<&mut Timers> {
+                const { assert!(Self::TIMERS <= 1, "a key's state can have only one `Timers`") };
+                None$(.or(self.$index.timers()))*
+            }
+
+            fn has_timer(&self) -> bool {
+                $(self.$index.has_timer())||*
             }
         }
     };

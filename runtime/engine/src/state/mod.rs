@@ -1,28 +1,35 @@
 //! Keyed state: one table for each key group, so that a group can be saved or moved by itself.
 
+mod agenda;
 mod combiner;
 mod expiry;
 mod kinds;
 mod marks;
 mod saving;
 mod table;
+mod timers;
 
 use std::marker::PhantomData;
 use std::mem;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 pub use combiner::{Aggregate, Combiner, Partial, PartialKey};
 pub use kinds::{List, Map, State, Value};
 pub use saving::AnyKeyed;
+pub use timers::{Timer, Timers};
 
+use self::agenda::Agenda;
 use self::expiry::Expiry;
 use self::marks::{Mark, Noted};
 use self::saving::Written;
 use self::table::Table;
 use crate::batch::{Batch, Tuples};
 use crate::context::Context;
+use crate::executor::Pace;
 use crate::key::{EncodedKey, KEY_GROUPS, KeyFn, OwnedKey, hash_all, key_group};
+use crate::time::Watermark;
 use crate::tuple::{Data, Tuple};
 
 /// How many tuples have their state prefetched together, a stride before they are executed.
@@ -47,6 +54,11 @@ pub struct KeyedState<K, S> {
     /// Whether a tuple's changes may have to be undone, and the last one's key, hash and earlier state.
     undoable: bool,
     before: Option<(OwnedKey, u32, S)>,
+    agenda: Agenda,
+    watermark: Watermark,
+    /// Whether watermarks come.
+    is_timed: bool,
+    pace: Rc<Pace>,
     key: PhantomData<fn() -> K>,
 }
 
@@ -54,10 +66,19 @@ impl<K: Data, S: State> KeyedState<K, S> {
     /// Empty state for the executor that `context` describes.
     #[doc(hidden)]
     pub fn new(context: &Context) -> Self {
-        Self::with(context.seed, context.has_store(), context.time_to_live, context.policy.undoes())
+        let Context { seed, time_to_live, policy, timing, .. } = context;
+        let pace = policy.site().pace.clone();
+        let state = Self::with(*seed, context.has_store(), *time_to_live, policy.undoes(), pace);
+        Self { is_timed: timing.hears, ..state }
     }
 
-    fn with(seed: u64, marked: bool, time_to_live: Option<Duration>, undoable: bool) -> Self {
+    fn with(
+        seed: u64,
+        marked: bool,
+        time_to_live: Option<Duration>,
+        undoable: bool,
+        pace: Rc<Pace>,
+    ) -> Self {
         let noted = Noted { changes: marked, times: time_to_live.is_some() };
         Self {
             groups: Box::new(std::array::from_fn(|_| Table::new(seed, noted))),
@@ -71,6 +92,10 @@ impl<K: Data, S: State> KeyedState<K, S> {
             expiry: time_to_live.map(Expiry::new),
             undoable,
             before: None,
+            agenda: Agenda::default(),
+            watermark: Watermark::START,
+            is_timed: false,
+            pace,
             key: PhantomData,
         }
     }
@@ -96,10 +121,14 @@ impl<K: Data, S: State> KeyedState<K, S> {
     /// Like [`view`](Self::view), to change the state. The next checkpoint saves all of it.
     pub fn for_each(&mut self, mut visit: impl FnMut(K, &mut S)) -> Result<()> {
         self.expire(KEY_GROUPS, expiry::now());
+        timers::MOMENT.set(self.watermark);
         let mut outcome = Ok(());
         for table in self.groups.iter_mut() {
             table.for_each(|key, state| match key.decode() {
-                Ok(key) => visit(key, state),
+                Ok(own) => {
+                    let hash = if S::TIMERS > 0 { key.hash(self.seed) } else { 0 };
+                    edit(state, &mut self.agenda, key, hash, |state| visit(own, state))
+                }
                 Err(error) => outcome = Err(error),
             });
             table.remove_all(|state, _| state.is_empty());
@@ -118,9 +147,10 @@ impl<K: Data, S: State> KeyedState<K, S> {
         if self.is_careful() {
             self.prepare(tuple, key);
         }
+        timers::MOMENT.set(self.moment());
         let key = key.encode(tuple, &mut self.scratch);
         let hash = key.hash(self.seed);
-        change(&mut self.groups[key_group(hash)], key, hash, execute)
+        change(&mut self.groups[key_group(hash)], &mut self.agenda, key, hash, execute)
     }
 
     /// Calls `execute` with each tuple from a keyed edge and the state of its key. It reuses the
@@ -142,6 +172,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
         if self.marked && next.start == 0 {
             self.sample(hashes);
         }
+        timers::MOMENT.set(self.moment());
         let outcome = self.execute_hashed(tuples, hashes, key, execute);
         self.hashes = own;
         outcome
@@ -168,7 +199,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
                 tuples.reach(stride.end);
                 self.prepare(batch.get(stride.start), key);
             }
-            let Self { groups, scratch, seed, .. } = self;
+            let Self { groups, scratch, seed, agenda, .. } = self;
             let groups = &mut **groups;
             for (index, &hash) in (stride.start..).zip(&hashes[stride.clone()]) {
                 tuples.reach(index + 1);
@@ -179,7 +210,9 @@ impl<K: Data, S: State> KeyedState<K, S> {
                     hash,
                     "the key function gave one tuple two different keys"
                 );
-                change(&mut groups[key_group(hash)], key, hash, |state| execute(tuple, state))?;
+                change(&mut groups[key_group(hash)], agenda, key, hash, |state| {
+                    execute(tuple, state)
+                })?;
                 if tuples.is_paused() {
                     return Ok(());
                 }
@@ -213,7 +246,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
         if let Some(expiry) = &self.expiry {
             let mark = table.marks.get(position);
             table.marks.set(position, Mark { touched: now, ..mark });
-            if expiry.has_expired(mark.touched, now) {
+            if expiry.has_expired(mark.touched, now) && !table.value(position).has_timer() {
                 *table.value(position) = S::default();
             }
         }
@@ -234,7 +267,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
     #[doc(hidden)]
     pub fn drain(&mut self) -> impl Iterator<Item = Result<(K, S)>> + use<K, S> {
         self.expire(KEY_GROUPS, expiry::now());
-        self.written.is_current = false;
+        (self.written.is_current, self.agenda) = (false, Agenda::default());
         let drain = |table: &mut Table<S>| table.drain(|key, state| Ok((key.decode()?, state)));
         let entries = self.groups.iter_mut().map(drain).collect::<Vec<_>>().into_iter().flatten();
         // A panic leaves a new key behind with no state.
@@ -246,15 +279,34 @@ impl<K: Data, S: State> KeyedState<K, S> {
 #[inline(always)]
 fn change<S: State, R>(
     table: &mut Table<S>,
+    agenda: &mut Agenda,
     key: EncodedKey<'_>,
     hash: u32,
     change: impl FnOnce(&mut S) -> R,
 ) -> R {
     let position = table.entry(key, hash);
     let state = table.value(position);
-    let result = change(state);
+    let result = edit(state, agenda, key, hash, change);
     if state.is_empty() {
         table.remove(position);
+    }
+    result
+}
+
+/// Lets user code at a key's state, and keeps the agenda in step with what it does to the timers.
+#[inline(always)]
+fn edit<S: State, R>(
+    state: &mut S,
+    agenda: &mut Agenda,
+    key: EncodedKey<'_>,
+    hash: u32,
+    edit: impl FnOnce(&mut S) -> R,
+) -> R {
+    let queued = state.timers().map(|timers| timers.queued);
+    let result = edit(state);
+    if let Some((timers, queued)) = state.timers().zip(queued) {
+        timers.queued = queued;
+        agenda.note(timers, key, hash);
     }
     result
 }

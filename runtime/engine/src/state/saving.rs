@@ -2,7 +2,8 @@
 //!
 //! Each key group that has something to say is one section: a header, and then a record for each
 //! key. A key that is gone has a record with empty state. Later records replace earlier ones, and
-//! a section that has the whole group replaces all before it.
+//! a section that has the whole group replaces all before it. A section of the group after the last
+//! holds the bolt's watermark.
 
 use std::mem;
 use std::ops::Range;
@@ -15,7 +16,8 @@ use super::{KeyedState, State, expiry};
 use crate::batch::weigh;
 use crate::checkpoint::{Section, sections};
 use crate::codec::{self, Decoder, Encoder};
-use crate::key::{EncodedKey, Short, key_group};
+use crate::key::{EncodedKey, KEY_GROUPS, Short, key_group};
+use crate::time::Timestamp;
 use crate::tuple::Data;
 
 /// A piece ends with the section that takes it past this size, so that a resume holds little
@@ -64,6 +66,7 @@ pub(super) struct Written {
     record_bytes: usize,
     /// Its pieces, whose memory is used again once they are stored. Fresh memory costs page faults.
     pieces: Vec<Bytes>,
+    watermark: Option<Timestamp>,
 }
 
 impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
@@ -102,11 +105,17 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
                 pieces.push(mem::take(&mut bytes).into());
             }
         }
+        let before = self.written.watermark.replace(self.watermark.time);
+        let has_advanced = before != self.written.watermark && self.watermark.time > Timestamp::MIN;
+        if all || has_advanced {
+            bytes = self.write_watermark(bytes)?;
+        }
         pieces.push(bytes.into());
         let written = &mut self.written;
         let size: usize = pieces.iter().map(Bytes::len).sum();
         written.record_bytes = size.checked_div(records).unwrap_or(written.record_bytes);
-        written.records = records + if all { 0 } else { written.records };
+        written.records =
+            records + if all { 0 } else { written.records + usize::from(has_advanced) };
         (written.is_current, written.pieces) = (true, pieces.clone());
         Ok((pieces, !all))
     }
@@ -119,7 +128,7 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
             write_group(&mut section.encoder, group, table, whole, self.expiry.is_some())?;
         }
         table.note_saved();
-        Ok(section.end().into())
+        Ok(self.write_watermark(section.end())?.into())
     }
 
     fn heat(&self) -> &[u64] {
@@ -131,18 +140,22 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
         for section in sections(piece) {
             let mut section = section?;
             let (group, keys, whole, timed): (usize, usize, bool, bool) = section.value()?;
+            if group == KEY_GROUPS {
+                self.watermark.time = self.watermark.time.max(section.value()?);
+            }
             if whole && groups.contains(&group) {
                 self.groups[group].drain(|_, _| ()).for_each(drop);
             }
             while groups.contains(&group) && !section.is_empty() {
                 let key = read_key(&mut section)?;
                 let touched = if timed { section.value()? } else { now };
-                let (state, hash): (S, _) = (section.value()?, key.hash(self.seed));
+                let (mut state, hash): (S, _) = (section.value()?, key.hash(self.seed));
                 ensure!(key_group(hash) == group, "a key is in the wrong key group");
                 // Tuples would never find a key that reads as `K` and is written another way.
                 let written =
                     key.decode::<K>().map(|own| EncodedKey::new(&own, &mut self.scratch) == key);
                 ensure!(written.unwrap_or(false), "its keys are of another type");
+                state.timers().into_iter().for_each(|timers| self.agenda.note(timers, key, hash));
                 let table = &mut self.groups[group];
                 table.restore(key, hash, state, touched, keys);
                 self.written.records += 1;
@@ -169,10 +182,22 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
 
     fn undo(&mut self) {
         if let Some((key, hash, before)) = self.before.take() {
-            super::change(&mut self.groups[key_group(hash)], key.encoded(), hash, |state| {
-                *state = before
-            });
+            let table = &mut self.groups[key_group(hash)];
+            super::change(table, &mut self.agenda, key.encoded(), hash, |state| *state = before);
         }
+    }
+}
+
+impl<K: Data, S: State> KeyedState<K, S> {
+    /// Without it, a late tuple after a resume could open a window that has closed.
+    fn write_watermark(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        if self.watermark.time == Timestamp::MIN {
+            return Ok(bytes);
+        }
+        let mut section = Section::after(bytes);
+        section.encoder.value(&(KEY_GROUPS, 0, false, false))?;
+        section.encoder.value(&self.watermark.time)?;
+        Ok(section.end())
     }
 }
 
@@ -267,13 +292,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::key::{BorrowedKey, KEY_GROUPS, groups_of};
+    use crate::key::{BorrowedKey, groups_of};
     use crate::state::Value;
 
     type Counts = KeyedState<String, Value<u16>>;
 
     fn counts() -> Counts {
-        KeyedState::with(7, true, None, false)
+        KeyedState::with(7, true, None, false, Default::default())
     }
 
     /// Long, short and empty keys. Zero removes the key.

@@ -1,139 +1,19 @@
-//! The test kit: feed a topology or one bolt from a list, and assert on what comes out.
-//!
-//! For a topology, start from [`Topology::iter`] and end in [`Stream::collect`]. For one bolt, use
-//! [`BoltTest`]. Both run on the real engine, and neither sleeps.
+//! Runs one bolt through a script.
 
 use std::borrow::Borrow;
-use std::mem;
-use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use koel_engine::{Bolt, BorrowedKey, Context, Data, Ending, Key, RunError, Tuple};
-use parking_lot::{Condvar, Mutex};
+use koel_engine::{
+    Bolt, BorrowedKey, Context, Data, Ending, Key, Mark, RunError, Timestamp, Tuple, Watermark,
+};
 
+use super::VIRTUAL_START;
 use crate::keyed_bolt::{KeyedBolt, Stateful};
 use crate::stream::{Sink, Stream};
 use crate::topology::Topology;
-use crate::two_phase::TwoPhaseSink;
 use crate::wiring::{Streams, StreamsOf};
-
-/// How long [`Collected::wait_for`] waits before it fails the test.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// The tuples that have reached a [`collect`](Stream::collect) sink, in order of arrival.
-pub struct Collected<T>(Arc<Basket<T>>);
-
-struct Basket<T> {
-    /// The tuples, and whether the run has ended.
-    contents: Mutex<(Vec<T>, bool)>,
-    changed: Condvar,
-}
-
-impl<T> Collected<T> {
-    /// Removes and returns the tuples.
-    pub fn take(&self) -> Vec<T> {
-        mem::take(&mut self.0.contents.lock().0)
-    }
-
-    /// Removes the tuples and returns them sorted, since parallel executors emit in no set order.
-    pub fn sorted(&self) -> Vec<T>
-    where
-        T: Ord,
-    {
-        let mut tuples = self.take();
-        tuples.sort();
-        tuples
-    }
-
-    /// Calls `look` with the tuples so far.
-    pub fn look<R>(&self, look: impl FnOnce(&[T]) -> R) -> R {
-        look(&self.0.contents.lock().0)
-    }
-
-    /// Whether the run has ended, so that no more tuples will come.
-    pub fn has_ended(&self) -> bool {
-        self.0.contents.lock().1
-    }
-
-    /// Waits until `condition` holds for the tuples of a topology that was started.
-    ///
-    /// # Panics
-    /// If it does not hold within a minute, or when the run ends.
-    #[track_caller]
-    pub fn wait_for(&self, mut condition: impl FnMut(&[T]) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
-        let mut contents = self.0.contents.lock();
-        while !condition(&contents.0) {
-            let (tuples, ended) = (contents.0.len(), contents.1);
-            assert!(!ended, "the run ended after {tuples} tuples: see what `Run::wait` returns");
-            let waited = self.0.changed.wait_until(&mut contents, deadline);
-            assert!(
-                !waited.timed_out(),
-                "the condition still fails after {PATIENCE:?} and {tuples} tuples"
-            );
-        }
-    }
-}
-
-impl<T: Tuple + ?Sized> Stream<T> {
-    /// Adds a sink that keeps every tuple in memory. With checkpoints it is a two-phase sink, so
-    /// tuples show when they are committed.
-    pub fn collect(&self, name: &str) -> Collected<T::Owned> {
-        let basket = Arc::new(Basket { contents: Mutex::default(), changed: Condvar::new() });
-        let lid = Lid(basket.clone());
-        self.sink_with(name, move |_| Ok(lid.collector::<T>()));
-        Collected(basket)
-    }
-}
-
-/// Lives as long as the run, restarts included.
-struct Lid<T>(Arc<Basket<T>>);
-
-impl<O> Lid<O> {
-    fn collector<T: Tuple<Owned = O> + ?Sized>(&self) -> Collector<T> {
-        Collector { basket: self.0.clone(), open: Vec::new() }
-    }
-}
-
-impl<T> Drop for Lid<T> {
-    fn drop(&mut self) {
-        self.0.contents.lock().1 = true;
-        self.0.changed.notify_all();
-    }
-}
-
-struct Collector<T: Tuple + ?Sized> {
-    basket: Arc<Basket<T::Owned>>,
-    open: Vec<T::Owned>,
-}
-
-impl<T: Tuple + ?Sized> TwoPhaseSink for Collector<T> {
-    type Input = T;
-    type Transaction = Vec<T::Owned>;
-
-    const BLOCKING: bool = false;
-
-    fn write(&mut self, tuple: &T) -> Result<()> {
-        self.open.push(tuple.to_owned());
-        Ok(())
-    }
-
-    fn prepare(&mut self, _: u64) -> Result<Option<Vec<T::Owned>>> {
-        Ok((!self.open.is_empty()).then(|| mem::take(&mut self.open)))
-    }
-
-    fn commit(&mut self, tuples: &Vec<T::Owned>) -> Result<()> {
-        self.basket.contents.lock().0.extend_from_slice(tuples);
-        self.basket.changed.notify_all();
-        Ok(())
-    }
-
-    fn is_due(&self, _: bool) -> bool {
-        true
-    }
-}
 
 /// The streams of a bolt under test. Each gives a `Vec` of what was emitted to it.
 pub trait Emitted {
@@ -180,10 +60,16 @@ several!(A 0, B 1, C 2, D 3);
 several!(A 0, B 1, C 2, D 3, E 4);
 several!(A 0, B 1, C 2, D 3, E 4, F 5);
 
-type Step<B> = Box<dyn FnOnce(&mut B, &mut <B as Bolt>::Outputs) -> Result<()> + Send>;
+type Call<B> = Box<dyn FnOnce(&mut B, &mut <B as Bolt>::Outputs) -> Result<()> + Send>;
 type Make<B> = Box<dyn FnOnce(&Context) -> B + Send>;
 
-/// Runs one executor of a bolt through a script of tuples and ticks. The bolt gets no other tick.
+enum Step<B: Bolt> {
+    Call(Call<B>),
+    Time(Watermark),
+}
+
+/// Runs one executor of a bolt through a script of tuples, ticks and steps of time. The bolt gets no
+/// other tick, and its processing time starts at the start of 1970.
 ///
 /// ```
 /// use koel::{Bolt, Output, Result, test::BoltTest};
@@ -212,12 +98,13 @@ type Make<B> = Box<dyn FnOnce(&Context) -> B + Send>;
 pub struct BoltTest<B: Bolt> {
     make: Make<B>,
     script: Vec<Step<B>>,
+    time: Watermark,
 }
 
 impl<B: Bolt + Send> BoltTest<B> {
     /// A test of `bolt`.
     pub fn new(bolt: B) -> Self {
-        Self { make: Box::new(|_| bolt), script: Vec::new() }
+        Self::made_by(Box::new(|_| bolt))
     }
 }
 
@@ -227,10 +114,7 @@ where
 {
     /// A test of a keyed bolt, whose tuples have the key that `key` finds.
     pub fn keyed(bolt: B, key: F) -> Self {
-        Self {
-            make: Box::new(|context| Stateful::new(bolt, BorrowedKey(key), context)),
-            script: Vec::new(),
-        }
+        Self::made_by(Box::new(|context| Stateful::new(bolt, BorrowedKey(key), context)))
     }
 
     /// Adds tuples of a further keyed input to the script. `key` and `execute` are what
@@ -254,6 +138,10 @@ where
 }
 
 impl<B: Bolt> BoltTest<B> {
+    fn made_by(make: Make<B>) -> Self {
+        Self { make, script: vec![Step::Time(VIRTUAL_START)], time: VIRTUAL_START }
+    }
+
     /// Adds tuples to the script.
     pub fn feed(self, tuples: impl IntoIterator<Item = impl Borrow<B::Input>>) -> Self {
         tuples.into_iter().fold(self, |test, tuple| {
@@ -267,12 +155,26 @@ impl<B: Bolt> BoltTest<B> {
         self.then(B::tick)
     }
 
+    /// Moves event time on to `time`, which fires the timers up to there.
+    pub fn watermark(mut self, time: Timestamp) -> Self {
+        self.time.time = time;
+        self.script.push(Step::Time(self.time));
+        self
+    }
+
+    /// Moves processing time on by `time`, which fires the timers up to there.
+    pub fn advance(mut self, time: Duration) -> Self {
+        self.time.now = self.time.now.map(|now| now + time);
+        self.script.push(Step::Time(self.time));
+        self
+    }
+
     /// Adds any call to the script, such as the method for a plain bolt's second input.
     pub fn then(
         mut self,
         step: impl FnOnce(&mut B, &mut B::Outputs) -> Result<()> + Send + 'static,
     ) -> Self {
-        self.script.push(Box::new(step));
+        self.script.push(Step::Call(Box::new(step)));
         self
     }
 
@@ -281,22 +183,40 @@ impl<B: Bolt> BoltTest<B> {
     where
         B::Outputs: Streams<Streams: Emitted>,
     {
+        self.run(true)
+    }
+
+    /// Like [`finish`](Self::finish), but no `finish` hook is called, and timers that are not due do not fire.
+    pub fn stop(self) -> Result<<StreamsOf<B::Outputs> as Emitted>::Tuples, RunError>
+    where
+        B::Outputs: Streams<Streams: Emitted>,
+    {
+        self.run(false)
+    }
+
+    fn run(self, finishes: bool) -> Result<<StreamsOf<B::Outputs> as Emitted>::Tuples, RunError>
+    where
+        B::Outputs: Streams<Streams: Emitted>,
+    {
         let topology = Topology::new().threads(1);
-        let steps = topology.iter("script", vec![(); self.script.len()]);
         let mut test = Some(self);
-        let streams = steps.apply_with("bolt", move |context| {
-            let Self { make, script } = test.take().expect("the bolt has one executor");
-            Ok(Scripted { bolt: make(context), script: script.into_iter() })
+        let streams = topology.iter("script", [(); 0]).apply_with("bolt", move |context| {
+            let Self { make, script, .. } = test.take().expect("the bolt has one executor");
+            let (bolt, script) = (make(context), script.into_iter());
+            Ok(Scripted { bolt, script, is_firing: false, finishes })
         });
         let take = streams.record("output");
         topology.try_run().map(|_| take())
     }
 }
 
-/// Runs the next step of its script for each tuple.
+/// Runs its script as work under way.
 struct Scripted<B: Bolt> {
     bolt: B,
     script: std::vec::IntoIter<Step<B>>,
+    /// Whether the next step must wait for timers.
+    is_firing: bool,
+    finishes: bool,
 }
 
 impl<B: Bolt> Bolt for Scripted<B> {
@@ -309,21 +229,31 @@ impl<B: Bolt> Bolt for Scripted<B> {
         self.bolt.open(context)
     }
 
-    fn execute(&mut self, (): &(), out: &mut B::Outputs) -> Result<()> {
-        self.script.next().map_or(Ok(()), |step| step(&mut self.bolt, out))
+    fn execute(&mut self, (): &(), _: &mut B::Outputs) -> Result<()> {
+        Ok(())
     }
 
     fn poll(&mut self, out: &mut B::Outputs) -> Result<Poll<()>> {
-        self.bolt.poll(out)
+        loop {
+            if self.is_firing && self.bolt.poll(out)?.is_pending() {
+                return Ok(Poll::Pending);
+            }
+            let Some(step) = self.script.next() else { return self.bolt.poll(out) };
+            self.is_firing = matches!(step, Step::Time(_));
+            match step {
+                Step::Call(call) => call(&mut self.bolt, out)?,
+                Step::Time(time) => _ = self.bolt.mark(Mark::Watermark(time), out)?,
+            }
+        }
     }
 
     /// The script's only pause is at its end.
     fn finish(&mut self, out: &mut B::Outputs) -> Result<()> {
         self.bolt.flush(out)?;
-        self.bolt.finish(out)
+        if self.finishes { self.bolt.finish(out) } else { Ok(()) }
     }
 
     fn close(&mut self, ending: Ending) -> Result<()> {
-        self.bolt.close(ending)
+        self.bolt.close(if self.finishes { ending } else { ending.max(Ending::Stopped) })
     }
 }

@@ -1,0 +1,295 @@
+//! The `event_time` step: it follows the times of each partition's tuples, and sends watermarks.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::mem;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Activity, Front, Mark, Partition, TimeRole, Timed, Timestamp, Watermark};
+use crate::checkpoint::{ExecutorState, Saved, Snapshot};
+use crate::component::{Bolt, Feed};
+use crate::context::Context;
+use crate::executor::Pace;
+use crate::metrics::Counter;
+use crate::output::Output;
+use crate::policy::Warnings;
+use crate::tuple::Tuple;
+
+/// The least time between two watermarks, unless a late tuple needs one.
+const SPACING: Duration = Duration::from_millis(1);
+/// How many tuples in a row must make a leap before event time follows.
+const WITNESSES: u32 = 4;
+
+/// How far one partition has come.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Clock {
+    partition: u64,
+    /// The latest time that is believed.
+    newest: Timestamp,
+    /// The earliest time among the last tuples, and their number, if all of those are far ahead.
+    leap: Option<(Timestamp, u32)>,
+}
+
+impl Clock {
+    fn new(partition: u64) -> Self {
+        Self { partition, newest: Timestamp::MIN, leap: None }
+    }
+
+    /// Takes in a tuple's time. If that shows the last ones to be strays, returns their time and number.
+    fn observe(&mut self, time: Timestamp, max_leap: Duration) -> Option<(Timestamp, u32)> {
+        let is_first = self.newest == Timestamp::MIN;
+        let is_near = |from: Timestamp| time < from + max_leap;
+        let strays = self
+            .leap
+            .take_if(|&mut (to, _)| time + max_leap <= to || (!is_first && is_near(self.newest)));
+        match self.leap.take() {
+            // With no past to go by, two that agree are enough.
+            Some((to, _)) if is_first && is_near(to) => self.newest = to.max(time),
+            Some((to, count)) if count + 1 == WITNESSES => self.newest = to.min(time),
+            Some((to, count)) => self.leap = Some((to.min(time), count + 1)),
+            None if !is_first && is_near(self.newest) => self.newest = self.newest.max(time),
+            None => self.leap = Some((time, 1)),
+        }
+        strays
+    }
+}
+
+/// A bolt that passes its tuples on, with watermarks between them.
+pub struct Stamper<T: ?Sized> {
+    lateness: Duration,
+    max_leap: Duration,
+    /// The partition that tuples are from. Its entry in `partitions` may be out of date.
+    current: Clock,
+    /// The times that need nothing but a place in `current.newest`, as microseconds: how far before
+    /// that they start, and how many there are. There are none if the next tuple needs a close look.
+    usual: (i64, u64),
+    /// Each with whether it is idle.
+    partitions: HashMap<u64, (Clock, bool)>,
+    /// The clocks from a checkpoint or an earlier list, until the spout has listed its partitions.
+    unlisted: Option<HashMap<u64, Clock>>,
+    /// The latest time of the partitions that have ended.
+    ended: Timestamp,
+    front: Front,
+    sent: (Watermark, Instant),
+    /// Whether anything but the current clock has changed since then, and where that stood.
+    changed: (bool, Timestamp),
+    pace: Rc<Pace>,
+    name: String,
+    strays: Counter,
+    warnings: Warnings,
+    tuple: PhantomData<fn(&T)>,
+}
+
+impl<T: Tuple + Timed + ?Sized> Stamper<T> {
+    /// A tuple may be `lateness` behind the newest of its partition, and one alone less than
+    /// `max_leap` ahead.
+    pub fn new(lateness: Duration, max_leap: Duration, context: &Context) -> Self {
+        Self {
+            lateness,
+            max_leap,
+            current: Clock::new(0),
+            usual: (0, 0),
+            partitions: HashMap::new(),
+            unlisted: Some(HashMap::new()),
+            ended: Timestamp::MIN,
+            front: Front::default(),
+            sent: (Watermark::START, Instant::now()),
+            changed: (false, Timestamp::MIN),
+            pace: context.policy.site().pace.clone(),
+            name: context.name().into(),
+            strays: context.metrics.strays.clone(),
+            warnings: Warnings::default(),
+            tuple: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, time: Timestamp, out: &mut Output<T>) {
+        let ahead = time.as_micros().wrapping_sub(self.current.newest.as_micros());
+        if (ahead.wrapping_add(self.usual.0) as u64) < self.usual.1 {
+            self.current.newest = self.current.newest.max(time);
+        } else {
+            self.observe_unusual(time, out);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn observe_unusual(&mut self, time: Timestamp, out: &mut Output<T>) {
+        if let Some((ahead, count)) = self.current.observe(time, self.max_leap) {
+            self.strays.add(count.into());
+            self.warnings.give(|| {
+                let name = &self.name;
+                format!("`{name}` had a tuple of {ahead} before one of {time}; event time does not follow it")
+            });
+        }
+        let partition = self.partitions.entry(self.current.partition);
+        let is_woken = mem::take(&mut partition.or_insert((self.current, true)).1);
+        // A tuple is judged by the watermark in front of it, which must then not depend on timing.
+        let Clock { newest, leap, .. } = self.current;
+        if is_woken || time < newest - self.lateness {
+            self.send(out);
+        }
+        let [back, on] = [self.lateness, self.max_leap].map(|it| it.as_micros().min(1 << 61));
+        self.usual = (back as i64, if leap.is_some() { 0 } else { (back + on) as u64 });
+    }
+
+    /// Writes the current clock back, and has the next tuple looked at closely.
+    fn settle(&mut self) {
+        if let Some((clock, _)) = self.partitions.get_mut(&self.current.partition) {
+            *clock = self.current;
+        }
+        self.usual.1 = 0;
+    }
+
+    fn send(&mut self, out: &mut Output<T>) {
+        self.settle();
+        self.changed = (false, self.current.newest);
+        let mark = |newest: Timestamp, activity| Watermark {
+            time: newest - self.lateness,
+            activity,
+            now: None,
+        };
+        let members = self.partitions.values().map(|&(clock, is_idle)| {
+            mark(clock.newest, if is_idle { Activity::Idle } else { Activity::Active })
+        });
+        let (members, now) = (members.chain([mark(self.ended, Activity::Absent)]), Instant::now());
+        if let Some(mut new) = self.front.of(members, now).filter(|_| self.unlisted.is_none()) {
+            new.time = new.time.max(self.sent.0.time);
+            if new != self.sent.0 {
+                self.sent = (new, now);
+                out.mark(Mark::Watermark(new));
+            }
+        }
+    }
+
+    fn has_news(&self) -> bool {
+        self.changed != (false, self.current.newest)
+    }
+}
+
+impl<T: Tuple + Timed + ?Sized> Bolt for Stamper<T> {
+    type Input = T;
+    type Outputs = Output<T>;
+
+    const FEED: Feed = Feed::Owned;
+    const TIME: TimeRole = TimeRole::Stamps;
+
+    #[inline(always)]
+    fn execute(&mut self, tuple: &T, out: &mut Output<T>) -> Result<()> {
+        self.observe(tuple.time(), out);
+        out.emit(tuple);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn execute_owned(&mut self, tuple: T::Owned, out: &mut Output<T>) -> Result<()> {
+        self.observe(T::time(std::borrow::Borrow::borrow(&tuple)), out);
+        out.pass_on(tuple);
+        Ok(())
+    }
+
+    fn mark(&mut self, mark: Mark, out: &mut Output<T>) -> Result<Option<Mark>> {
+        self.settle();
+        self.changed.0 = true;
+        match mark {
+            Mark::Listing => {
+                let known = self.partitions.drain().map(|(id, (clock, _))| (id, clock));
+                self.unlisted.get_or_insert_default().extend(known);
+            }
+            Mark::Listed => self.unlisted = None,
+            Mark::Partition(id, Partition::Ended) => {
+                let last = self.partitions.remove(&id).map(|(clock, _)| clock.newest);
+                self.ended = self.ended.max(last.unwrap_or(self.ended));
+            }
+            Mark::Partition(id, status) => {
+                let earlier = self.unlisted.as_mut().and_then(|clocks| clocks.remove(&id));
+                let clock = earlier.unwrap_or(Clock::new(id));
+                let (clock, is_idle) = self.partitions.entry(id).or_insert((clock, false));
+                *is_idle = status == Partition::CaughtUp;
+                if status == Partition::Reading || id == self.current.partition {
+                    self.current = *clock;
+                }
+                // The bolts downstream must know before the tuples come that they are to wait.
+                if !*is_idle && self.sent.0.activity != Activity::Active {
+                    self.send(out);
+                }
+            }
+            Mark::Watermark(_) => {}
+        }
+        Ok(None)
+    }
+
+    fn poll(&mut self, out: &mut Output<T>) -> Result<Poll<()>> {
+        let due = |it: &Self| it.has_news().then(|| it.sent.1 + SPACING).or(it.front.grace_until);
+        if due(self).is_some_and(|due| due <= Instant::now()) {
+            self.send(out);
+        }
+        due(self).inspect(|&due| self.pace.wake_at(due));
+        Ok(Poll::Ready(()))
+    }
+
+    fn idle(&mut self, _: &mut Output<T>) -> Result<()> {
+        Ok(())
+    }
+
+    fn flush(&mut self, out: &mut Output<T>) -> Result<()> {
+        self.send(out);
+        Ok(())
+    }
+
+    fn state(&mut self) -> Option<&mut dyn ExecutorState> {
+        Some(self)
+    }
+}
+
+impl<T: Tuple + Timed + ?Sized> ExecutorState for Stamper<T> {
+    fn save(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        self.settle();
+        let unlisted = self.unlisted.iter().flat_map(HashMap::values);
+        let mut clocks = Vec::from_iter(self.partitions.values().map(|it| &it.0).chain(unlisted));
+        clocks.sort_by_key(|clock| clock.partition);
+        clocks.into_iter().try_for_each(|clock| snapshot.add(clock))
+    }
+
+    /// It cannot know yet which partitions its spout will have.
+    fn restore(&mut self, saved: &Saved, _: &mut Context) -> Result<()> {
+        let clocks = saved.all::<Clock>()?.into_iter().map(|clock| (clock.partition, clock));
+        self.unlisted = Some(clocks.collect());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The clock after each of these times, and how many strays there were. A leap is 100 or more.
+    fn follow(times: &[i64]) -> (Vec<i64>, u32) {
+        let (mut clock, mut strays) = (Clock::new(0), 0);
+        let newest = times.iter().map(|&time| {
+            let found = clock.observe(Timestamp::from_secs(time), Duration::from_secs(100));
+            strays += found.map_or(0, |(_, count)| count);
+            clock.newest.as_secs().max(-1)
+        });
+        (newest.collect(), strays)
+    }
+
+    #[test]
+    fn a_few_times_far_ahead_do_not_move_the_clock() {
+        assert_eq!(follow(&[5, 3, 9000, 6, 7]), (vec![-1, 5, 5, 6, 7], 1));
+        assert_eq!(follow(&[9000, 5, 6]), (vec![-1, -1, 6], 1));
+        assert_eq!(follow(&[5, 9000, 6, 7]), (vec![-1, -1, 6, 7], 0));
+        assert_eq!(follow(&[5, 6, 900, 901, 902, 7]), (vec![-1, 6, 6, 6, 6, 7], 3));
+    }
+
+    #[test]
+    fn a_leap_that_lasts_is_followed() {
+        assert_eq!(follow(&[5, 6, 901, 900, 9000, 902, 903]), (vec![-1, 6, 6, 6, 6, 900, 903], 0));
+    }
+}
