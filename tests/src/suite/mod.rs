@@ -19,6 +19,7 @@ mod policies;
 mod refusals;
 mod resuming;
 mod state;
+mod time;
 mod topics;
 mod tracking;
 mod wiring;

@@ -122,7 +122,7 @@ impl Executor {
         let source = match inbox {
             Some(inbox) => {
                 let inputs = plan.inputs(head).map(|edge| edge.deliver.clone());
-                Source::Edges(Edges::new(inbox, inputs.collect()))
+                Source::Edges(Edges::new(inbox, inputs.collect()).into())
             }
             None => {
                 let mut tap = Tap::new(plan.components[head].blocking, roots);

@@ -13,7 +13,7 @@ use crate::tracking::Roots;
 
 pub(super) enum Source {
     Spout(Tap),
-    Edges(Edges),
+    Edges(Box<Edges>),
 }
 
 /// What is known of a spout.

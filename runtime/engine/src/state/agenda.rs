@@ -20,10 +20,13 @@ use crate::tuple::Data;
 /// The machine's clock may be set, so it is looked at again after this long at most.
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
-/// For each clock, keys and their hashes by time.
+/// Keys with their hashes.
+type Keys = SmallVec<[(OwnedKey, u32); 1]>;
+
+/// For each clock, keys by time.
 #[derive(Default)]
 pub(super) struct Agenda {
-    keys: [BTreeMap<Timestamp, SmallVec<[(OwnedKey, u32); 1]>>; 2],
+    keys: [BTreeMap<Timestamp, Keys>; 2],
     /// How many there are, stale ones included, and how many there may be before those are cleared out.
     count: usize,
     most: usize,
@@ -185,7 +188,10 @@ mod tests {
         let (mut fired, mut polled) = (Vec::new(), Poll::Pending);
         while polled.is_pending() {
             state.pace.begin_turn(Instant::now());
-            let note = |key, timer: Timer, _: &mut _| Ok(fired.push((timer.time().as_secs(), key)));
+            let note = |key, timer: Timer, _: &mut _| {
+                fired.push((timer.time().as_secs(), key));
+                Ok(())
+            };
             polled = state.fire(note).unwrap();
         }
         fired
