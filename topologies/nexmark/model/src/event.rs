@@ -95,6 +95,12 @@ impl Event {
     /// The bid, if this is one.
     #[inline]
     pub fn into_bid(self) -> Option<Bid> {
-        if let Self::Bid(bid) = self { Some(bid) } else { None }
+        // Dropping the event as a whole would force every bid into memory.
+        match self {
+            Self::Person(person) => drop(person),
+            Self::Auction(auction) => drop(auction),
+            Self::Bid(bid) => return Some(bid),
+        }
+        None
     }
 }

@@ -53,19 +53,24 @@ const DESCRIPTIONS: [&str; 4] = [
 ];
 
 /// The event with this number. All of it is made, whatever the caller goes on to read.
-#[inline]
+#[inline(always)]
 pub fn event(number: u64) -> Event {
     let mut dice = Dice::new(number);
     let due = BASE_TIME + (number / (EVENTS_PER_SECOND / 1000)) as i64;
     let time = due + dice.roll(MAX_DISORDER as u64 + 1) as i64;
     let round = number / ROUND;
-    let event = match number % ROUND {
-        0 => Event::Person(person(round, time, dice)),
-        place @ 1..=AUCTIONS_PER_ROUND => Event::Auction(auction(round, place - 1, time, dice)),
-        _ => Event::Bid(bid(round, time, dice)),
-    };
-    black_box(&event);
-    event
+    match number % ROUND {
+        0 => Event::Person(black_box(person(round, time, dice))),
+        place @ 1..=AUCTIONS_PER_ROUND => {
+            Event::Auction(black_box(auction(round, place - 1, time, dice)))
+        }
+        _ => {
+            let bid = bid(round, time, dice);
+            // A copy goes in, so that the caller's bid can stay in registers.
+            black_box(bid);
+            Event::Bid(bid)
+        }
+    }
 }
 
 /// One source's events, in order of number.
@@ -112,9 +117,9 @@ impl Share {
 impl Iterator for Share {
     type Item = Event;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Event> {
-        self.next_number().map(event)
+        Some(event(self.next_number()?))
     }
 
     /// Takes constant time, so that a source can resume from a count of the events it has sent.
@@ -162,7 +167,7 @@ fn auction(round: u64, place: u64, date_time: i64, mut dice: Dice) -> Auction {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn bid(round: u64, date_time: i64, mut dice: Dice) -> Bid {
     let latest_auction = (round + 1) * AUCTIONS_PER_ROUND - 1;
     Bid {

@@ -76,6 +76,14 @@ impl fmt::Display for Query {
     }
 }
 
+impl TryFrom<u8> for Query {
+    type Error = String;
+
+    fn try_from(number: u8) -> Result<Self, String> {
+        number.to_string().parse()
+    }
+}
+
 impl FromStr for Query {
     type Err = String;
 
@@ -94,6 +102,7 @@ mod tests {
         for (number, query) in Query::ALL.into_iter().enumerate() {
             assert_eq!(query.to_string(), number.to_string());
             assert_eq!(number.to_string().parse(), Ok(query));
+            assert_eq!(Query::try_from(number as u8), Ok(query));
         }
         for text in ["9", "-1", "q1", ""] {
             assert!(text.parse::<Query>().is_err(), "{text}");
