@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::OsString,
-    fmt, fs, io,
+    fmt, fs, io, iter,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -75,7 +75,7 @@ impl Engine {
         let id = self.id();
         match self {
             Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin => {
-                let args = "--workspace --example wordcount --bin koel-rows --bin koel-events --bin workloads --bin koel --bin koel-master --bin koel-worker";
+                let args = "--workspace --example wordcount --bin koel-rows --bin koel-events --bin workloads --bin nexmark --bin koel --bin koel-master --bin koel-worker";
                 cargo_build(&layout.root, &layout.target, args)
             }
             Self::Nats if self.version(layout).is_none() => {
@@ -117,6 +117,13 @@ impl Engine {
                 let example = release.join("examples/wordcount");
                 let threads = task.threads.to_string();
                 return vec![example.into(), file.into(), "--threads".into(), threads.into()];
+            }
+            (Self::Koel, Work::Nexmark { query, events }) => {
+                let threads = task.threads;
+                let args =
+                    format!("--query {query} --events {events} --threads {threads} --digest");
+                let args = args.split(' ').map(OsString::from);
+                return iter::once(release.join("nexmark").into()).chain(args).collect();
             }
             (Self::Koel | Self::Baseline | Self::Paper | Self::RoundRobin, _) => {
                 vec![release.join("koel-rows").into()]

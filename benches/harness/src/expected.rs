@@ -7,6 +7,7 @@ use std::{
     fs,
 };
 
+use koel_nexmark::reference;
 use koel_workloads::{Digest, Histogram, Orders, Pace, Totals, Work};
 
 use crate::Outcome;
@@ -46,6 +47,10 @@ impl Expected {
             Work::Latency(pace) => {
                 Self { timed: pace.timed(), ..Self::digested(tick_digest(pace)) }
             }
+            &Work::Nexmark { query, events } => Self {
+                tuples: events,
+                ..Self::digested(reference::digest(query.try_into()?, events))
+            },
         })
     }
 

@@ -7,6 +7,7 @@ mod expected;
 mod layout;
 mod mesh;
 mod meter;
+mod nexmark;
 mod options;
 mod planner;
 mod plot;

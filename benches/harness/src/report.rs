@@ -2,10 +2,14 @@
 
 use std::{fmt, fs, process::Command, thread};
 
+use koel_workloads::Work;
+
 use crate::{
     engine::Engine,
+    nexmark,
     row::{Row, Size},
-    statistics::{Samples, rounded},
+    statistics::{Measure, Samples, rounded},
+    target::Target,
 };
 
 /// Everything that a run found.
@@ -13,6 +17,7 @@ pub struct Report {
     threads: usize,
     size: Size,
     rows: Vec<(Row, Samples)>,
+    nexmark: nexmark::Results,
     versions: Vec<(Engine, String)>,
     not_run: Vec<(Engine, String)>,
 }
@@ -20,12 +25,22 @@ pub struct Report {
 impl Report {
     /// A report with no rows yet.
     pub fn new(threads: usize, size: Size) -> Self {
-        Self { threads, size, rows: Vec::new(), versions: Vec::new(), not_run: Vec::new() }
+        Self {
+            threads,
+            size,
+            rows: Vec::new(),
+            nexmark: nexmark::Results::default(),
+            versions: Vec::new(),
+            not_run: Vec::new(),
+        }
     }
 
     /// Adds a row with its runs.
     pub fn add(&mut self, row: Row, samples: Samples) {
-        self.rows.push((row, samples));
+        match row.work {
+            Work::Nexmark { .. } => self.nexmark.add(row, samples),
+            _ => self.rows.push((row, samples)),
+        }
     }
 
     /// Notes the version of an engine, if it has one.
@@ -43,12 +58,10 @@ impl Report {
         write_head(f, &["row", "target", "Koel's lead", "verdict"].map(String::from))?;
         for (row, samples) in &self.rows {
             for target in &row.targets {
-                let lead = target.closest(samples);
-                let lead = lead.map(|(rival, lead)| format!("{} × over {rival}", rounded(lead)));
-                let (name, verdict) = (row.name.clone(), target.judge(samples).to_string());
-                write_line(f, &[name, target.to_string(), lead.unwrap_or_default(), verdict])?;
+                write_target(f, &row.name, target, samples)?;
             }
         }
+        self.nexmark.write_targets(f)?;
         writeln!(f)
     }
 
@@ -84,18 +97,14 @@ impl fmt::Display for Report {
         for (row, samples) in &self.rows {
             write_row(f, row, samples)?;
         }
+        self.nexmark.write_table(f)?;
         self.write_targets(f)?;
         self.write_set_up(f)
     }
 }
 
 fn write_row(f: &mut fmt::Formatter<'_>, row: &Row, samples: &Samples) -> fmt::Result {
-    writeln!(f, "### {}\n", row.name)?;
-    write!(f, "{}", row.about)?;
-    if row.engines.iter().any(|engine| engine.is_jvm()) {
-        write!(f, " JVM heap: {} MiB.", row.heap_mib)?;
-    }
-    writeln!(f, "\n")?;
+    write_title(f, &row.name, row)?;
     let mut head = vec!["engine".into(), "runs".into()];
     for measure in row.measures {
         head.push(format!("{measure}, {}", measure.unit()));
@@ -105,27 +114,56 @@ fn write_row(f: &mut fmt::Formatter<'_>, row: &Row, samples: &Samples) -> fmt::R
     for &engine in row.engines {
         let mut cells = vec![engine.to_string(), samples.runs(engine).to_string()];
         for &measure in row.measures {
-            let summary = samples.summary(engine, measure);
-            cells.push(summary.map_or(
-                if samples.runs(engine) == 0 { "not run" } else { "" }.into(),
-                |summary| measure.summarise(summary),
-            ));
-            if measure.has_lead() {
-                let lead = samples.lead(engine, measure).filter(|_| engine != Engine::Koel);
-                cells.push(lead.map_or(String::new(), |lead| format!("{} ×", rounded(lead))));
-            }
+            cells.push(spread(samples, engine, measure));
+            cells.extend(measure.has_lead().then(|| lead(samples, engine, measure)));
         }
         write_line(f, &cells)?;
     }
     writeln!(f)
 }
 
-fn write_head(f: &mut fmt::Formatter<'_>, cells: &[String]) -> fmt::Result {
+/// Writes a heading, and what the row says of itself.
+pub fn write_title(f: &mut fmt::Formatter<'_>, name: &str, row: &Row) -> fmt::Result {
+    write!(f, "### {name}\n\n{}", row.about)?;
+    if row.engines.iter().any(|engine| engine.is_jvm()) {
+        write!(f, " JVM heap: {} MiB.", row.heap_mib)?;
+    }
+    writeln!(f, "\n")
+}
+
+/// Writes a line of the targets table.
+pub fn write_target(
+    f: &mut fmt::Formatter<'_>,
+    name: &str,
+    target: &Target,
+    samples: &Samples,
+) -> fmt::Result {
+    let lead = target.closest(samples);
+    let lead = lead.map(|(rival, lead)| format!("{} × over {rival}", rounded(lead)));
+    let verdict = target.judge(samples).to_string();
+    write_line(f, &[name.into(), target.to_string(), lead.unwrap_or_default(), verdict])
+}
+
+/// The cell with an engine's median, least and greatest.
+pub fn spread(samples: &Samples, engine: Engine, measure: Measure) -> String {
+    let absent = if samples.runs(engine) == 0 { "not run" } else { "" };
+    samples.summary(engine, measure).map_or(absent.into(), |summary| measure.summarise(summary))
+}
+
+/// The cell with Koel's lead over an engine.
+pub fn lead(samples: &Samples, engine: Engine, measure: Measure) -> String {
+    let lead = samples.lead(engine, measure).filter(|_| engine != Engine::Koel);
+    lead.map_or(String::new(), |lead| format!("{} ×", rounded(lead)))
+}
+
+/// Writes the head of a table.
+pub fn write_head(f: &mut fmt::Formatter<'_>, cells: &[String]) -> fmt::Result {
     write_line(f, cells)?;
     write_line(f, &vec!["---".into(); cells.len()])
 }
 
-fn write_line(f: &mut fmt::Formatter<'_>, cells: &[String]) -> fmt::Result {
+/// Writes a line of a table.
+pub fn write_line(f: &mut fmt::Formatter<'_>, cells: &[String]) -> fmt::Result {
     writeln!(f, "| {} |", cells.join(" | "))
 }
 

@@ -9,6 +9,7 @@ use crate::{
     balance::{self, Experiment},
     engine::Engine::{self, Baseline, Flink, Koel, Loop, Renoir, Storm, Timely},
     mesh::{self, Route},
+    nexmark,
     statistics::Measure::{self, Checkpoints, P50, P99, P999, PeakMemory, Rate, Recovery},
     target::Target,
     text::Text,
@@ -19,9 +20,9 @@ const KOEL_AND_PEERS: &[Engine] = &[Koel, Timely, Renoir, Flink, Storm];
 
 /// The heap that Flink's default configuration gives a job manager (1024 MiB) and a task
 /// manager (512 MiB) together. A local cluster holds both in one JVM.
-const ORDINARY_HEAP_MIB: u32 = 1536;
+pub const ORDINARY_HEAP_MIB: u32 = 1536;
 
-/// One comparison, which becomes one table.
+/// One comparison, which becomes one table, or one line of Nexmark's.
 pub struct Row {
     /// What the filter matches.
     pub name: String,
@@ -109,6 +110,7 @@ pub fn all(texts: &Path, size: Size) -> Vec<Row> {
         recovery(&Text::Once.path(texts, size)),
     ]
     .into_iter()
+    .chain(nexmark::rows(size))
     .chain(mesh::rows(|| latency(size), size))
     .chain(balance::rows(|| wordcount(&Text::FortyTimes.path(texts, size)), size))
     .collect()
@@ -297,7 +299,7 @@ impl Row {
             Work::KeyedWords(file) | Work::WordCount(file) | Work::OwnMapWords { file, .. } => {
                 Some(file.as_path())
             }
-            Work::Orders(_) | Work::Latency(_) => None,
+            Work::Orders(_) | Work::Latency(_) | Work::Nexmark { .. } => None,
         })
     }
 

@@ -45,6 +45,10 @@ fn main() -> ExitCode {
                 TimeTicks { clock, digest: Digest::default(), histogram: Histogram::default() },
             )
         }
+        Work::Nexmark { .. } => {
+            eprintln!("Koel's entry for this work is the `nexmark` topology");
+            return ExitCode::FAILURE;
+        }
         Work::WordCount(_) => {
             eprintln!("Koel's entry for this work is the `wordcount` example");
             return ExitCode::FAILURE;

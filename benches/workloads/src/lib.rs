@@ -4,7 +4,7 @@
 //!
 //! | work | output |
 //! | --- | --- |
-//! | `keyed-words`, `own-map-words`, `tracked-words`, `orders` | a [`Digest`] line for each parallel instance |
+//! | `keyed-words`, `own-map-words`, `tracked-words`, `orders`, `nexmark` | a [`Digest`] line for each parallel instance |
 //! | `wordcount` | the ranking, through [`print_ranking`] |
 //! | `latency` | a [`Digest`] line and a [`Histogram`] line for each parallel instance |
 //!

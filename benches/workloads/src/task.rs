@@ -10,6 +10,7 @@ const USAGE: &str = "usage: PROGRAM keyed-words THREADS FILE
        PROGRAM tracked-words THREADS FILE
        PROGRAM orders THREADS TUPLES KEYS even|skewed
        PROGRAM latency THREADS RATE SECONDS [WARM_UP_SECONDS]
+       PROGRAM nexmark THREADS QUERY EVENTS
 A trailing `--state DIR` asks for a checkpoint in DIR every second.";
 
 /// What one run of a program is asked to do.
@@ -42,6 +43,13 @@ pub enum Work {
     Orders(Orders),
     /// Send ticks on a schedule over a keyed exchange, count, and print digests and histograms.
     Latency(Pace),
+    /// Run a query of the `koel-nexmark` crate, and print digests of its rows.
+    Nexmark {
+        /// The query's number.
+        query: u8,
+        /// How many events it reads.
+        events: u64,
+    },
 }
 
 /// A command line that names no [`Task`].
@@ -92,6 +100,9 @@ impl Task {
                     warm_up_seconds: number("WARM_UP_SECONDS", warm_up.first().unwrap_or(&"1"))?,
                 })
             }
+            ("nexmark", [query, events]) => {
+                Work::Nexmark { query: number("QUERY", query)?, events: number("EVENTS", events)? }
+            }
             _ => return Err(UsageError(format!("cannot run `{}`", args.join(" ")))),
         };
         let threads = number::<NonZero<usize>>("THREADS", threads)?.get();
@@ -114,6 +125,9 @@ impl Task {
             Work::Latency(pace) => {
                 let numbers = [pace.rate, pace.seconds, pace.warm_up_seconds];
                 ("latency", numbers.map(|n| n.to_string()).into())
+            }
+            Work::Nexmark { query, events } => {
+                ("nexmark", vec![query.to_string(), events.to_string()])
             }
         };
         let mut args = [vec![name.into(), self.threads.to_string()], rest].concat();
@@ -152,6 +166,7 @@ mod tests {
             "orders 3 500 10 even",
             "orders 3 500 10 skewed",
             "latency 2 1000 5 3",
+            "nexmark 2 5 1000",
             "own-map-words 2 text",
             "tracked-words 2 text",
             "keyed-words 2 text --state folder",
@@ -189,6 +204,7 @@ mod tests {
             "orders 2 500 10 lumpy",
             "latency 2 0 5",
             "latency 2 1000 5 1 1",
+            "nexmark 2 q5 1000",
             "tracked-words 2",
             "keyed-words 2 --state",
             "keyed-words 2 text --state",

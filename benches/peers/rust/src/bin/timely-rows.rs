@@ -45,6 +45,7 @@ fn main() -> Outcome<()> {
         Work::OwnMapWords { .. } => return Err("Timely has no tuple tracking".into()),
         Work::Orders(stream) => summarise(&orders(threads, stream)?),
         Work::Latency(pace) => summarise(&latency(threads, pace)?),
+        Work::Nexmark { .. } => return Err("this program has no Nexmark queries".into()),
     }
     Ok(())
 }

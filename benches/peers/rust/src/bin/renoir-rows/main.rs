@@ -1,5 +1,7 @@
 //! The benchmark rows as Renoir jobs.
 
+mod nexmark;
+
 use std::{error::Error, iter, path::PathBuf, thread};
 
 use koel_peers::{CustomerTotals, KeyedState, TickCounts, WordCounts};
@@ -49,6 +51,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let source = job.stream_par_iter(move |index, sources| ticks(clock, index, sources));
             keyed(source.batch_mode(BatchMode::single()), TickCounts::new(clock), 1);
         }
+        Work::Nexmark { query, events } => nexmark::add(&job, query.try_into()?, events),
     }
     job.execute_blocking();
     Ok(())

@@ -7,6 +7,7 @@ import koel.peers.workloads.Job;
 import koel.peers.workloads.Run;
 import koel.peers.workloads.Task;
 import koel.peers.workloads.Ticks;
+import koel.peers.workloads.Work;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.configuration.Configuration;
@@ -33,24 +34,29 @@ public final class FlinkRows {
       System.exit(2);
     }
     StreamExecutionEnvironment env =
-        StreamExecutionEnvironment.createLocalEnvironment(task.threads(), configure(task.job()));
+        StreamExecutionEnvironment.createLocalEnvironment(task.threads(), configure(task.work()));
     env.getConfig().enableObjectReuse();
-    // For `wordcount` too: the table planner's two-phase aggregation was no faster.
-    keyed(env, task.job());
+    int sinks = task.threads();
+    if (task.work() instanceof Work.Nexmark nexmark) {
+      sinks = Nexmark.add(env, nexmark.query(), nexmark.events());
+    } else {
+      // For `wordcount` too: the table planner's two-phase aggregation was no faster.
+      keyed(env, task.job());
+    }
     JobClient client = env.executeAsync();
     client.getJobExecutionResult().whenComplete(FlinkRows::exitOnFailure);
-    Run.print(task.threads());
+    Run.print(sinks);
     client.getJobExecutionResult().get();
     System.exit(0);
   }
 
-  private static Configuration configure(Job<?> job) {
+  private static Configuration configure(Work work) {
     Configuration config = new Configuration();
     config.set(JobManagerOptions.BIND_HOST, LOOPBACK);
     config.set(TaskManagerOptions.BIND_HOST, LOOPBACK);
     config.set(RestOptions.BIND_ADDRESS, LOOPBACK);
     config.set(RestOptions.ADDRESS, LOOPBACK);
-    if (job instanceof Ticks) {
+    if (work instanceof Ticks) {
       config.set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ZERO);
     } else {
       config.set(TaskManagerOptions.MEMORY_SEGMENT_SIZE, MemorySize.parse("128k"));
@@ -60,13 +66,14 @@ public final class FlinkRows {
 
   /** Sends every tuple over a hash exchange to the job's state. */
   private static <T> void keyed(StreamExecutionEnvironment env, Job<T> job) {
-    ShareSource<T> source = new ShareSource<>(job);
+    ShareSource<T> source = new ShareSource<>(job::open);
     env.fromSource(source, WatermarkStrategy.noWatermarks(), "share", new TupleType<>(job))
         .partitionCustom(FlinkRows::route, (T tuple) -> job.key(tuple).hashCode())
         .transform("state", Types.VOID, new StateOperator<>(job));
   }
 
-  private static int route(Integer hash, int instances) {
+  /** The instance that a hash goes to. */
+  static int route(Integer hash, int instances) {
     return (int) ((Integer.toUnsignedLong(hash * 0x9e3779b9) * instances) >>> 32);
   }
 

@@ -1,8 +1,9 @@
-// A job's shares as a Flink source.
+// A stream's shares as a Flink source.
 
 package koel.peers.flink;
 
 import java.io.IOException;
+import java.io.Serializable;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
@@ -19,9 +20,15 @@ import org.apache.flink.core.io.InputStatus;
 import org.apache.flink.core.io.SimpleVersionedSerializer;
 
 /** Each reader finds its share from its own index, so no splits are handed out. */
-record ShareSource<T>(Job<T> job) implements Source<T, SourceSplit, Void> {
+record ShareSource<T>(Shares<T> shares) implements Source<T, SourceSplit, Void> {
   /** How many tuples a reader emits before it returns to the task's mailbox. */
   private static final int BURST = 256;
+
+  /** A stream that several sources read. */
+  interface Shares<T> extends Serializable {
+    /** Opens the share of source {@code index} of {@code sources}. */
+    Job.Share<T> open(int index, int sources) throws IOException;
+  }
 
   @Override
   public Boundedness getBoundedness() {
@@ -30,7 +37,7 @@ record ShareSource<T>(Job<T> job) implements Source<T, SourceSplit, Void> {
 
   @Override
   public SourceReader<T, SourceSplit> createReader(SourceReaderContext context) {
-    return new Reader<>(job, context);
+    return new Reader<>(shares, context);
   }
 
   @Override
@@ -56,12 +63,12 @@ record ShareSource<T>(Job<T> job) implements Source<T, SourceSplit, Void> {
   }
 
   private static final class Reader<T> implements SourceReader<T, SourceSplit> {
-    private final Job<T> job;
+    private final Shares<T> shares;
     private final SourceReaderContext context;
     private Job.Share<T> share;
 
-    Reader(Job<T> job, SourceReaderContext context) {
-      this.job = job;
+    Reader(Shares<T> shares, SourceReaderContext context) {
+      this.shares = shares;
       this.context = context;
     }
 
@@ -69,7 +76,7 @@ record ShareSource<T>(Job<T> job) implements Source<T, SourceSplit, Void> {
     public InputStatus pollNext(ReaderOutput<T> output) throws IOException {
       if (share == null) {
         // Opening starts the stopwatch, so it waits until the task is running.
-        share = job.open(context.getIndexOfSubtask(), context.currentParallelism());
+        share = shares.open(context.getIndexOfSubtask(), context.currentParallelism());
       }
       for (int i = 0; i < BURST; i++) {
         T tuple = share.poll();

@@ -1,9 +1,11 @@
-// A job's own encoding as a Flink type.
+// A hand-written encoding as a Flink type.
 
 package koel.peers.flink;
 
+import java.io.DataInput;
+import java.io.DataOutput;
 import java.io.IOException;
-import koel.peers.workloads.Job;
+import koel.peers.workloads.Codec;
 import org.apache.flink.api.common.serialization.SerializerConfig;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.api.common.typeutils.TypeSerializerSnapshot;
@@ -16,41 +18,58 @@ import org.apache.flink.core.memory.DataOutputView;
 final class TupleType<T> extends GenericTypeInfo<T> {
   private static final long serialVersionUID = 1L;
 
-  private final Job<T> job;
+  private final Codec<T> codec;
 
   @SuppressWarnings("unchecked") // Flink uses the class only to pick a serialiser.
-  TupleType(Job<T> job) {
+  TupleType(Codec<T> codec) {
     super((Class<T>) Object.class);
-    this.job = job;
+    this.codec = codec;
+  }
+
+  /** The type of tuples that only pass between chained operators, and so need no encoding. */
+  static <T> TupleType<T> chained() {
+    return new TupleType<>(new NoCodec<>());
   }
 
   @Override
   public TypeSerializer<T> createSerializer(SerializerConfig config) {
-    return new Serializer<>(job);
+    return new Serializer<>(codec);
+  }
+
+  private record NoCodec<T>() implements Codec<T> {
+    @Override
+    public void write(T tuple, DataOutput out) throws IOException {
+      throw new IOException("the operators are not chained");
+    }
+
+    @Override
+    public T read(DataInput in) throws IOException {
+      throw new IOException("the operators are not chained");
+    }
   }
 
   private static final class Serializer<T> extends TypeSerializerSingleton<T> {
     private static final long serialVersionUID = 1L;
 
-    private final Job<T> job;
+    private final Codec<T> codec;
 
-    Serializer(Job<T> job) {
-      this.job = job;
+    Serializer(Codec<T> codec) {
+      this.codec = codec;
     }
 
     @Override
     public void serialize(T tuple, DataOutputView out) throws IOException {
-      job.write(tuple, out);
+      codec.write(tuple, out);
     }
 
     @Override
     public T deserialize(DataInputView in) throws IOException {
-      return job.read(in);
+      return codec.read(in);
     }
 
     @Override
     public T deserialize(T reuse, DataInputView in) throws IOException {
-      return job.read(in);
+      return codec.read(in);
     }
 
     @Override
@@ -65,7 +84,7 @@ final class TupleType<T> extends GenericTypeInfo<T> {
 
     @Override
     public void copy(DataInputView in, DataOutputView out) throws IOException {
-      job.write(job.read(in), out);
+      codec.write(codec.read(in), out);
     }
 
     @Override
@@ -85,7 +104,7 @@ final class TupleType<T> extends GenericTypeInfo<T> {
 
     @Override
     public TypeSerializerSnapshot<T> snapshotConfiguration() {
-      throw new UnsupportedOperationException("tuples are never kept in Flink's state");
+      throw new UnsupportedOperationException("the rows take no checkpoints");
     }
   }
 }

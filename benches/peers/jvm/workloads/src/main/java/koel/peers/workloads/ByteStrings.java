@@ -8,15 +8,17 @@ import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 
 /** Copies a string in bulk, where Flink's own serialiser goes character by character. */
-final class ByteStrings {
+public final class ByteStrings {
   private ByteStrings() {}
 
-  static void write(String text, DataOutput out) throws IOException {
+  /** Encodes a string. */
+  public static void write(String text, DataOutput out) throws IOException {
     out.writeInt(text.length());
     out.write(text.getBytes(StandardCharsets.ISO_8859_1));
   }
 
-  static String read(DataInput in) throws IOException {
+  /** Decodes what {@link #write} wrote. */
+  public static String read(DataInput in) throws IOException {
     byte[] bytes = new byte[in.readInt()];
     in.readFully(bytes);
     return new String(bytes, StandardCharsets.ISO_8859_1);

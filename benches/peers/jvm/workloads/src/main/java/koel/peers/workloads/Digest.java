@@ -3,7 +3,7 @@
 package koel.peers.workloads;
 
 /** Sums a hash of each key with its final value. */
-final class Digest {
+public final class Digest {
   private long keys;
   private long total;
   private long checksum;
@@ -20,7 +20,8 @@ final class Digest {
     addCount(SplitMix.mix(SplitMix.mix(customer) ^ amount) ^ trace, count);
   }
 
-  void addCount(long key, long count) {
+  /** Adds a numeric key and its final count. */
+  public void addCount(long key, long count) {
     keys++;
     total += count;
     checksum += SplitMix.mix(SplitMix.mix(key) ^ count);

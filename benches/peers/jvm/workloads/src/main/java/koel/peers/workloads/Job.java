@@ -2,13 +2,10 @@
 
 package koel.peers.workloads;
 
-import java.io.DataInput;
-import java.io.DataOutput;
 import java.io.IOException;
-import java.io.Serializable;
 
 /** The user logic of one row: a source, a key, an encoding and the state behind the exchange. */
-public interface Job<T> extends Serializable {
+public non-sealed interface Job<T> extends Work, Codec<T> {
   /** Opens the share of source {@code index} of {@code sources}. */
   Share<T> open(int index, int sources) throws IOException;
 
@@ -17,12 +14,6 @@ public interface Job<T> extends Serializable {
 
   /** The state of one operator instance, still empty. */
   State<T> newState();
-
-  /** Encodes a tuple, for an engine that serialises its exchange. */
-  void write(T tuple, DataOutput out) throws IOException;
-
-  /** Decodes what {@link #write} wrote. */
-  T read(DataInput in) throws IOException;
 
   /** One source's part of the stream. */
   interface Share<T> {

@@ -28,7 +28,7 @@ public final class Run {
   private Run() {}
 
   /** The {@link System#nanoTime} of the first call. Each source calls it as it opens. */
-  static synchronized long start() {
+  public static synchronized long start() {
     if (start == null) {
       start = System.nanoTime();
     }
@@ -36,7 +36,7 @@ public final class Run {
   }
 
   /** Ends one operator instance with lines to print. */
-  static void finish(String... lines) {
+  public static void finish(String... lines) {
     PARTS.add(new Part(List.of(lines), List.of()));
   }
 

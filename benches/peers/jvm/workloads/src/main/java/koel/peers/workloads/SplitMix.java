@@ -3,11 +3,11 @@
 package koel.peers.workloads;
 
 /** The SplitMix64 generator as a pure function. */
-final class SplitMix {
+public final class SplitMix {
   private SplitMix() {}
 
   /** The output of the generator whose state is {@code state}. */
-  static long mix(long state) {
+  public static long mix(long state) {
     long bits = state + 0x9e3779b97f4a7c15L;
     bits = (bits ^ (bits >>> 30)) * 0xbf58476d1ce4e5b9L;
     bits = (bits ^ (bits >>> 27)) * 0x94d049bb133111ebL;

@@ -2,8 +2,8 @@
 
 package koel.peers.workloads;
 
-/** A job and the parallelism to run it at. Only {@link Words} is ever {@code tracked}. */
-public record Task(int threads, Job<?> job, boolean tracked) {
+/** Work and the parallelism to run it at. Only {@link Words} is ever {@code tracked}. */
+public record Task(int threads, Work work, boolean tracked) {
   private static final String USAGE =
       """
       usage: PROGRAM keyed-words THREADS FILE
@@ -11,6 +11,7 @@ public record Task(int threads, Job<?> job, boolean tracked) {
              PROGRAM tracked-words THREADS FILE
              PROGRAM orders THREADS TUPLES KEYS even|skewed
              PROGRAM latency THREADS RATE SECONDS [WARM_UP_SECONDS]
+             PROGRAM nexmark THREADS QUERY EVENTS
       """;
 
   /** Long enough for the JIT compiler to settle. */
@@ -19,8 +20,8 @@ public record Task(int threads, Job<?> job, boolean tracked) {
   /** Parses the arguments, or prints the usage and exits with status 2. */
   public static Task fromArguments(String... args) {
     try {
-      Job<?> job = parseJob(args);
-      return new Task(positive(args[1]), job, args[0].equals("tracked-words"));
+      Work work = parseWork(args);
+      return new Task(positive(args[1]), work, args[0].equals("tracked-words"));
     } catch (IllegalArgumentException error) {
       System.err.print(error.getMessage() + "\n" + USAGE);
       System.exit(2);
@@ -28,7 +29,15 @@ public record Task(int threads, Job<?> job, boolean tracked) {
     }
   }
 
-  private static Job<?> parseJob(String... args) {
+  /** The work as a job, for an engine that runs nothing else. */
+  public Job<?> job() {
+    if (work instanceof Job<?> job) {
+      return job;
+    }
+    throw new IllegalArgumentException("this program has no Nexmark queries");
+  }
+
+  private static Work parseWork(String... args) {
     String work = args.length == 0 ? "" : args[0];
     if (args.length == 3 && work.matches("keyed-words|wordcount|tracked-words")) {
       return new Words(args[2], work.equals("wordcount"));
@@ -39,6 +48,9 @@ public record Task(int threads, Job<?> job, boolean tracked) {
     if ((args.length == 4 || args.length == 5) && work.equals("latency")) {
       long warmUp = args.length == 5 ? Long.parseLong(args[4]) : WARM_UP_SECONDS;
       return new Ticks(positive(args[2]), Long.parseLong(args[3]), warmUp);
+    }
+    if (args.length == 4 && work.equals("nexmark")) {
+      return new Work.Nexmark(Integer.parseInt(args[2]), Long.parseLong(args[3]));
     }
     throw new IllegalArgumentException("cannot run `" + String.join(" ", args) + "`");
   }
