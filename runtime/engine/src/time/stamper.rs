@@ -50,6 +50,7 @@ impl Clock {
         match self.leap.take() {
             // With no past to go by, two that agree are enough.
             Some((to, _)) if is_first && is_near(to) => self.newest = to.max(time),
+            Some((to, _)) if is_first => (self.newest, self.leap) = (to, Some((time, 1))),
             Some((to, count)) if count + 1 == WITNESSES => self.newest = to.min(time),
             Some((to, count)) => self.leap = Some((to.min(time), count + 1)),
             None if !is_first && is_near(self.newest) => self.newest = self.newest.max(time),
@@ -284,7 +285,7 @@ mod tests {
     fn a_few_times_far_ahead_do_not_move_the_clock() {
         assert_eq!(follow(&[5, 3, 9000, 6, 7]), (vec![-1, 5, 5, 6, 7], 1));
         assert_eq!(follow(&[9000, 5, 6]), (vec![-1, -1, 6], 1));
-        assert_eq!(follow(&[5, 9000, 6, 7]), (vec![-1, -1, 6, 7], 0));
+        assert_eq!(follow(&[5, 9000, 6, 7]), (vec![-1, 5, 6, 7], 1));
         assert_eq!(follow(&[5, 6, 900, 901, 902, 7]), (vec![-1, 6, 6, 6, 6, 7], 3));
     }
 

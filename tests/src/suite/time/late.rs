@@ -50,15 +50,13 @@ fn a_late_tuple_goes_where_the_author_says_at_any_thread_count() {
         };
         let late = late.collect("late");
         let counts = counts
-            .map("plain", |it| (it.window.start.as_secs(), it.value, it.is_correction))
+            .map("plain", |it| (it.window.start.as_secs(), it.value))
             .collect("counts");
         assert_eq!(run(topology).late, 1);
-        let mut expected = vec![(0, 3, false), (0, 4, true), (10, 3, false)];
-        expected.retain(|it| choice == 2 || !it.2);
-        assert_eq!(
-            (counts.sorted(), late.take()),
-            (expected, Vec::from_iter((choice % 3 == 0).then_some(8)))
-        );
+        // A correction replaces the result before it.
+        let expected = BTreeMap::from([(0, 3 + u64::from(choice == 2)), (10, 3)]);
+        assert_eq!(BTreeMap::from_iter(counts.take()), expected);
+        assert_eq!(late.take(), Vec::from_iter((choice % 3 == 0).then_some(8)));
     }
 }
 

@@ -53,7 +53,7 @@ impl KeyedBolt for Quiet {
 
 #[test]
 fn a_bolt_under_test_has_only_the_time_that_it_is_given() {
-    let test = |bolt| {
+    let test = |bolt: Quiet| {
         let test = BoltTest::keyed(bolt, |it| &it.key)
             .feed(events(&[1]))
             .watermark(at(10))
