@@ -83,6 +83,7 @@ impl Topology {
                 ended,
                 sampling,
                 is_told: false,
+                most: if context.is_blocking() { 1 } else { SAMPLED },
             })
         })
     }
@@ -129,6 +130,8 @@ struct Iter<I, const PARALLEL: bool> {
     sampling: bool,
     /// Whether event time knows of the parts, and which is current.
     is_told: bool,
+    /// How many tuples one call may take from the iterator.
+    most: u64,
 }
 
 impl<I: Iterator<Item: Data>, const PARALLEL: bool> Iter<I, PARALLEL> {
@@ -155,8 +158,10 @@ impl<I: Iterator<Item: Data>, const PARALLEL: bool> Iter<I, PARALLEL> {
 
     #[cold]
     #[inline(never)]
-    fn emit_sampled(&mut self, tuple: I::Item, out: &mut Output<I::Item>) -> Result<Next> {
-        let (_, position) = self.current.as_mut().expect("the tuple came from a part");
+    fn emit_sampled(&mut self, out: &mut Output<I::Item>) -> Result<Next> {
+        let (tuples, position) = self.current.as_mut().expect("there is a current part");
+        let Some(tuple) = tuples.next() else { return Ok(self.end_part(out)) };
+        position.taken += 1;
         if self.sampling {
             position.sample(&tuple)?;
         }
@@ -181,13 +186,13 @@ impl<I: Iterator<Item: Data> + 'static, const PARALLEL: bool> Spout for Iter<I, 
             self.tell_of_parts(out);
         }
         let Some((tuples, position)) = &mut self.current else { return Ok(Next::Done) };
-        let Some(tuple) = tuples.next() else { return Ok(self.end_part(out)) };
-        position.taken += 1;
-        if position.taken % SAMPLED == 1 {
-            return self.emit_sampled(tuple, out);
+        let unsampled = position.taken.wrapping_neg() % SAMPLED;
+        if unsampled == 0 {
+            return self.emit_sampled(out);
         }
-        out.emit_owned(tuple);
-        Ok(Next::More)
+        let (emitted, has_ended) = out.emit_some(tuples, unsampled.min(self.most) as usize);
+        position.taken += emitted as u64;
+        Ok(if has_ended { self.end_part(out) } else { Next::More })
     }
 
     fn state(&mut self) -> Option<&mut dyn ExecutorState> {

@@ -66,8 +66,7 @@ impl Job {
     ) -> Stream<T> {
         let Args { events, rate, .. } = self.args;
         let kept = self.topology.parallel_iter("events", move |share| {
-            let mut events = Share::new(events, share.index(), share.parallelism());
-            std::iter::from_fn(move || events.find_map(cut))
+            Cut(Share::new(events, share.index(), share.parallelism()), cut)
         });
         let Some(rate) = rate else { return kept };
         // A sleep for each tuple would overshoot.
@@ -101,6 +100,22 @@ impl Job {
             }
             None => rows.sink("report", Stdout::display()),
         };
+    }
+}
+
+/// `filter_map`, always inlined, so that what is kept of an event never goes through memory whole.
+struct Cut<F>(Share, F);
+
+impl<T, F: Fn(Event) -> Option<T>> Iterator for Cut<F> {
+    type Item = T;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<T> {
+        loop {
+            if let Some(kept) = self.1(self.0.next()?) {
+                return Some(kept);
+            }
+        }
     }
 }
 

@@ -93,7 +93,7 @@ impl KeyedBolt for Close {
     type State = (Value<Open>, List<At<u64>>, Timers);
     type Outputs = Output<At<Sale>>;
 
-    #[inline]
+    #[inline(always)]
     fn execute(
         &mut self,
         trade: &Self::Input,
@@ -142,7 +142,7 @@ struct Averages;
 impl KeyedBolt for Averages {
     type Input = At<Sale>;
     type Key = u64;
-    type State = (Value<RecentPrices>, koel::Map<(Timestamp, u64), u64>, Timers);
+    type State = (Value<Box<RecentPrices>>, List<At<Sale>>, Timers);
     type Outputs = Output<SellerPrice>;
 
     fn execute(
@@ -151,28 +151,31 @@ impl KeyedBolt for Averages {
         (_, waiting, timers): &mut Self::State,
         _: &mut Self::Outputs,
     ) -> Result<()> {
-        waiting.insert((sale.time, sale.value.auction), sale.value.price);
-        timers.set(Timer::Event(sale.time + Duration::from_micros(1)));
+        waiting.push(*sale);
+        timers.reset(timers.iter().fold(just_after(sale), Timer::min));
         Ok(())
     }
 
     fn timer(
         &mut self,
         &seller: &u64,
-        timer: Timer,
-        (recent, waiting, _): &mut Self::State,
+        _: Timer,
+        (recent, waiting, timers): &mut Self::State,
         out: &mut Self::Outputs,
     ) -> Result<()> {
-        while let Some((&(time, auction), &price)) = { waiting.iter().next() }
-            && time < timer.time()
-        {
-            waiting.remove(&(time, auction));
-            out.emit_owned(SellerPrice {
-                seller,
-                auction,
-                average: recent.or_default().add(price),
-            });
+        let mut sales = waiting.take();
+        sales.sort_unstable();
+        let due = sales.partition_point(|sale| sale.time < timers.watermark());
+        for At { value: Sale { auction, price, .. }, .. } in sales.drain(..due) {
+            let average = recent.or_default().add(price);
+            out.emit_owned(SellerPrice { seller, auction, average });
         }
+        sales.first().inspect(|next| timers.reset(just_after(next)));
+        sales.into_iter().for_each(|sale| waiting.push(sale));
         Ok(())
     }
+}
+
+fn just_after(sale: &At<Sale>) -> Timer {
+    Timer::Event(sale.time + Duration::from_micros(1))
 }

@@ -70,6 +70,7 @@ pub struct Context {
     pub(crate) witnesses: Arc<[usize]>,
     pub(crate) pinned: Cell<bool>,
     pub(crate) arriving: bool,
+    pub(crate) blocking: bool,
     pub(crate) tick: Option<Duration>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) resumes: bool,
@@ -213,6 +214,12 @@ impl Context {
     #[doc(hidden)]
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Whether the executor has a thread of its own, because it may block.
+    #[doc(hidden)]
+    pub fn is_blocking(&self) -> bool {
+        self.blocking
     }
 
     /// The period asked for in `tick_every`.

@@ -180,6 +180,29 @@ impl<T: Tuple + ?Sized> Outlet<T> {
         self.charge_for(bytes)
     }
 
+    /// Stages up to `most` plain tuples, and fewer if that fills the buffer, in one tight loop. Returns
+    /// their number, and whether the caller must now `spill` or `unstage`.
+    #[inline(always)]
+    pub fn stage_run(
+        &mut self,
+        tuples: impl Iterator<Item = T::Owned>,
+        most: usize,
+    ) -> (usize, bool) {
+        let each = size_of::<T::Owned>().max(self.quota.price).max(1);
+        let room = self.quota.bytes.saturating_sub(self.charge).div_ceil(each).max(1);
+        let before = self.staged.len();
+        self.staged.extend(tuples.take(room.min(most)));
+        let count = self.staged.len() - before;
+        self.charge += count * each;
+        (count, count == room)
+    }
+
+    /// Whether a fused bolt would as soon borrow a tuple as be given it.
+    #[inline(always)]
+    pub fn lends(&self) -> bool {
+        self.quota.lends
+    }
+
     /// Takes back the tuple that a stalled outlet has just staged.
     pub fn unstage(&mut self) -> T::Owned {
         self.charge = 0;

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::batch::Batch;
 use crate::component::Next;
 use crate::edge::Signal;
 use crate::executor::{Pace, Pause};
@@ -19,6 +20,9 @@ use crate::tuple::{Data, Tuple};
 
 /// How many items of an iterator are made while they can still be taken back.
 const UNDOABLE_ITEMS: usize = 1 << 16;
+
+/// A larger tuple costs more to move into a buffer than a call of its own does.
+const BULKY: usize = 96;
 
 /// Emits until the next pause, and says whether that was all.
 type Emit<T> = Box<dyn FnMut(&mut Outlet<T>, &Pace) -> bool>;
@@ -89,6 +93,9 @@ impl<T: Tuple + ?Sized> Output<T> {
     /// Emits the owned form of a tuple, in code that is generic over [`Tuple`].
     #[inline(always)]
     pub fn pass_on(&mut self, tuple: T::Owned) {
+        if size_of::<T::Owned>() > BULKY && !T::Batch::PLAIN && self.outlet.lends() {
+            return self.emit(tuple.borrow());
+        }
         // With one path for the tuple, the compiler builds it right in the buffer.
         if self.outlet.stage_owned(tuple) {
             self.spill();
@@ -210,6 +217,41 @@ impl<T: Data> Output<T> {
     #[inline(always)]
     pub fn emit_owned(&mut self, tuple: T) {
         self.pass_on(tuple);
+    }
+
+    /// Emits at least one item of an iterator that has any, and at most `most`. Returns how many, and
+    /// whether it has ended.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn emit_some(
+        &mut self,
+        tuples: &mut impl Iterator<Item = T>,
+        most: usize,
+    ) -> (usize, bool) {
+        if !<T as Tuple>::Batch::PLAIN {
+            let Some(tuple) = tuples.next() else { return (0, true) };
+            self.pass_on(tuple);
+            return (1, false);
+        }
+        let most = most.min(self.pace.allowance());
+        let (count, is_full) = self.outlet.stage_run(tuples, most);
+        if is_full {
+            self.spill();
+        }
+        self.pace.count_ahead(count);
+        (count, count < most && !is_full)
+    }
+
+    /// Emits copies of plain tuples.
+    #[inline(always)]
+    pub(crate) fn emit_copies(&mut self, mut tuples: &[T]) {
+        while !tuples.is_empty() {
+            let (count, is_full) = self.outlet.stage_run(tuples.iter().cloned(), tuples.len());
+            tuples = &tuples[count..];
+            if is_full {
+                self.spill();
+            }
+        }
     }
 
     /// Emits every item of an iterator, as fast as the bolts downstream take them.

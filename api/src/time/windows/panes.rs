@@ -28,8 +28,10 @@ pub(super) struct Fixed {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound(deserialize = "A: Deserialize<'de>"))]
 pub(super) struct Panes<A> {
-    /// Those that are in no closed window.
+    /// Those that are in no closed window, and if `Fixed::is_simple` all.
     open: Sorted<i64, A>,
+    /// The end of the last window that has closed.
+    closed: i64,
     past: Option<Box<Past<A>>>,
 }
 
@@ -37,8 +39,7 @@ pub(super) struct Panes<A> {
 #[serde(bound(deserialize = "A: Deserialize<'de>"))]
 struct Past<A> {
     panes: VecDeque<(i64, A)>,
-    /// The end of the last window that has closed, and those of the windows to correct.
-    closed: i64,
+    /// The ends of the windows to correct.
     changed: BTreeSet<i64>,
     /// For the older panes of that window, newest first, the total from each to the newest of them.
     #[serde(skip)]
@@ -51,14 +52,22 @@ struct Past<A> {
 impl<A> Default for Panes<A> {
     #[inline]
     fn default() -> Self {
-        Self { open: Sorted::default(), past: None }
+        Self { open: Sorted::default(), closed: i64::MIN, past: None }
     }
 }
 
 impl<A> Default for Past<A> {
     fn default() -> Self {
         let (panes, changed, older, newer) = Default::default();
-        Self { panes, closed: i64::MIN, changed, older, newer }
+        Self { panes, changed, older, newer }
+    }
+}
+
+#[inline]
+fn add<A: Clone>(total: &mut Option<A>, later: &A, merge: &impl Merge<A>) {
+    match total {
+        Some(total) => merge(total, later),
+        None => *total = Some(later.clone()),
     }
 }
 
@@ -69,10 +78,9 @@ impl<A: Clone> Past<A> {
     }
 
     fn total(&self, start: i64, end: i64, merge: &impl Merge<A>) -> Option<A> {
-        let mut totals = self.within(start, end).map(|(_, total)| total);
-        let mut total = totals.next()?.clone();
-        totals.for_each(|later| merge(&mut total, later));
-        Some(total)
+        let mut total = None;
+        self.within(start, end).for_each(|(_, later)| add(&mut total, later, merge));
+        total
     }
 
     /// The total from `start` to the newest pane, if the last call had an earlier one.
@@ -94,46 +102,68 @@ impl<A: Clone> Past<A> {
 }
 
 impl Fixed {
+    fn has_few_panes(&self) -> bool {
+        self.grid.size <= self.grid.slide.saturating_mul(FEW_PANES)
+    }
+
+    /// Whether keys need no `Past`, which saves each of them two allocations.
+    fn is_simple(&self) -> bool {
+        self.keep == 0 && self.has_few_panes()
+    }
+
     /// The end of the next window that has a tuple.
-    fn next_end<A>(&self, Panes { open, past }: &Panes<A>) -> Option<i64> {
-        let Grid { size, slide, .. } = self.grid;
-        let following = past.as_ref().and_then(|past| {
-            (past.panes.back()?.0 >= past.closed + slide - size).then_some(past.closed + slide)
-        });
-        following.or_else(|| open.first().map(|(pane, _)| self.grid.first_end(pane)))
+    #[inline]
+    fn next_end<A>(&self, Panes { open, closed, past }: &Panes<A>) -> Option<i64> {
+        let following = closed + self.grid.slide;
+        let is_in_it = |pane: i64| pane + self.grid.size >= following;
+        if past.as_ref().and_then(|past| past.panes.back()).is_some_and(|last| is_in_it(last.0)) {
+            return Some(following);
+        }
+        open.first()
+            .map(|(pane, _)| if pane < *closed { following } else { self.grid.first_end(pane) })
     }
 
     /// Closes the window with this `end`, and returns its total.
+    #[inline]
     fn close<A: Clone>(&self, panes: &mut Panes<A>, end: i64, merge: &impl Merge<A>) -> Option<A> {
         let Grid { size, slide, .. } = self.grid;
-        if size == slide && self.keep == 0 {
-            return panes.open.pop_if(|_, _| true).map(|(_, total)| total);
+        panes.closed = end;
+        if self.is_simple() {
+            let mut total: Option<A> = None;
+            while let Some((_, last)) = panes.open.pop_if(|pane, _| pane < end - size + slide) {
+                match &mut total {
+                    Some(total) => merge(total, &last),
+                    None => total = Some(last),
+                }
+            }
+            for (_, later) in panes.open.range(i64::MIN..=end - 1) {
+                add(&mut total, later, merge);
+            }
+            return total;
         }
         let past = panes.past.get_or_insert_default();
-        past.closed = end;
         while let Some((pane, total)) = panes.open.pop_if(|pane, _| pane < end) {
-            match &mut past.newer {
-                Some(newer) => merge(newer, &total),
-                None if past.older.is_empty() => {}
-                None => past.newer = Some(total.clone()),
+            if !past.older.is_empty() {
+                add(&mut past.newer, &total, merge);
             }
             past.panes.push_back((pane, total));
         }
-        match self.grows || size <= slide.saturating_mul(FEW_PANES) {
+        match self.grows || self.has_few_panes() {
             true => past.total(end - size, end, merge),
             false => past.total_from(end - size, merge),
         }
     }
 
     #[cold]
-    fn correct<A>(&self, past: &mut Past<A>, pane: i64, watermark: i64, addend: impl Addend<A>) {
+    fn correct<A>(&self, panes: &mut Panes<A>, pane: i64, watermark: i64, addend: impl Addend<A>) {
+        let past = panes.past.get_or_insert_default();
         match past.panes.binary_search_by_key(&pane, |it| it.0) {
             Ok(at) => addend.add_to(&mut past.panes[at].1),
             Err(at) => past.panes.insert(at, (pane, addend.alone())),
         }
-        past.closed = self.grid.first_end(watermark) - self.grid.slide;
+        panes.closed = self.grid.first_end(watermark) - self.grid.slide;
         (past.older, past.newer) = (Vec::new(), None);
-        let ends = self.grid.first_end(pane)..=self.grid.last_end(pane).min(past.closed);
+        let ends = self.grid.first_end(pane)..=self.grid.last_end(pane).min(panes.closed);
         past.changed.extend(ends.step_by(self.grid.slide as usize));
     }
 }
@@ -166,7 +196,7 @@ impl Shape for Fixed {
         }
         let end = self.grid.first_end(time);
         if end <= watermark {
-            self.correct(panes.past.get_or_insert_default(), pane, watermark, addend);
+            self.correct(panes, pane, watermark, addend);
         } else {
             panes.open.insert(pane, addend.alone());
         }
@@ -198,7 +228,7 @@ impl Shape for Fixed {
             }
             // A pane goes when its last window has closed, and can no longer be corrected.
             let spent =
-                |pane: i64| Some(self.grid.last_end(pane)).filter(|&end| end <= past.closed);
+                |pane: i64| Some(self.grid.last_end(pane)).filter(|&end| end <= panes.closed);
             let is_over = |pane| spent(pane).is_some_and(|end| end + self.keep <= watermark);
             while past.panes.pop_front_if(|(pane, _)| is_over(*pane)).is_some() {}
             let oldest = past.panes.front().and_then(|&(pane, _)| spent(pane));

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use koel_engine::{
-    Aggregate, Bolt, Combiner, Context, Data, KeyFn, Late, Mark, Output, Partial, TimeRole, Timed,
-    Watermark,
+    Aggregate, Bolt, Combiner, Context, Data, Feed, KeyFn, Late, Mark, Output, Partial, TimeRole,
+    Timed, Tuples, Watermark,
 };
 use serde::{Deserialize, Serialize};
 
@@ -87,6 +87,7 @@ impl<T: Data + Timed, X: KeyFn<T>, A: Aggregate<T>> Bolt for Presum<T, X, A> {
     type Input = T;
     type Outputs = (Output<Partial<PaneTotal<A::Total>>>, Output<T>);
 
+    const FEED: Feed = Feed::Batches;
     const TIME: TimeRole = TimeRole::Needs;
 
     #[inline(always)]
@@ -96,6 +97,14 @@ impl<T: Data + Timed, X: KeyFn<T>, A: Aggregate<T>> Bolt for Presum<T, X, A> {
             return Ok(());
         }
         self.combiner.execute(tuple, totals)
+    }
+
+    fn execute_batch(&mut self, tuples: &mut Tuples<'_, T>, out: &mut Self::Outputs) -> Result<()> {
+        let earliest = tuples.unread().iter().map(|tuple| tuple.time().as_micros()).min();
+        if earliest < Some(self.closed) || self.is_off {
+            return tuples.try_for_each(|tuple| self.execute(tuple, out));
+        }
+        self.combiner.execute_batch(tuples, &mut out.0)
     }
 
     fn mark(&mut self, mark: Mark, _: &mut Self::Outputs) -> Result<Option<Mark>> {

@@ -36,6 +36,11 @@ pub trait Batch<T: ToOwned + ?Sized>: Default + Send + 'static {
         self.push(tuple.borrow())
     }
 
+    /// Appends all of `tuples`.
+    fn extend(&mut self, tuples: impl Iterator<Item = T::Owned>) {
+        tuples.for_each(|tuple| _ = self.push_owned(tuple));
+    }
+
     /// The tuple at `index`, which must be below `len`.
     fn get(&self, index: usize) -> &T;
 
@@ -99,6 +104,11 @@ impl<T: Data> Batch<T> for Values<T> {
     }
 
     #[inline(always)]
+    fn extend(&mut self, tuples: impl Iterator<Item = T>) {
+        self.0.extend(tuples);
+    }
+
+    #[inline(always)]
     fn get(&self, index: usize) -> &T {
         &self.0[index]
     }
@@ -134,6 +144,12 @@ impl<T: Data> Batch<T> for Values<T> {
     #[inline(always)]
     fn clear(&mut self) {
         self.0.clear();
+    }
+}
+
+impl<T> Values<T> {
+    pub(crate) fn as_slice(&self) -> &[T] {
+        &self.0
     }
 }
 
@@ -362,6 +378,15 @@ impl<'a, T: Tuple + ?Sized> Tuples<'a, T> {
     #[inline(always)]
     pub(crate) fn is_paused(&self) -> bool {
         self.pace.is_some_and(Pace::is_paused)
+    }
+}
+
+impl<'a, T: Data> Tuples<'a, T> {
+    /// The unread tuples, or none if the executor has to pause.
+    #[inline(always)]
+    pub fn unread(&self) -> &'a [T] {
+        let (batch, _, unread) = self.peek(self.end);
+        &batch.as_slice()[unread]
     }
 }
 

@@ -20,14 +20,16 @@ pub(crate) struct Quota {
     pub price: usize,
     /// Whether borrowed tuples are copied into the buffer too.
     pub copies: bool,
+    /// Whether the receiver has no use for owned tuples.
+    pub lends: bool,
 }
 
 impl Quota {
-    pub const NONE: Self = Self { bytes: 0, price: 0, copies: false };
+    pub const NONE: Self = Self { bytes: 0, price: 0, copies: false, lends: false };
 
     /// Up to `count` tuples, and no more than stay in the cache.
     pub fn tuples(count: usize, copies: bool) -> Self {
-        Self { bytes: DEALT_BYTES, price: DEALT_BYTES.div_ceil(count), copies }
+        Self { bytes: DEALT_BYTES, price: DEALT_BYTES.div_ceil(count), copies, lends: false }
     }
 }
 
@@ -98,7 +100,7 @@ impl<T: Tuple + ?Sized> Router<T> for Whole<T> {
 
     fn quota(&self) -> Quota {
         let link = &self.fan.lanes[self.next].link;
-        Quota { bytes: link.window.batch(), price: link.price(), copies: true }
+        Quota { bytes: link.window.batch(), price: link.price(), copies: true, lends: false }
     }
 
     fn wants_rest(&mut self, signal: Signal) -> bool {
@@ -192,7 +194,12 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>> Router<T> for ByKey<T, X> {
     /// No more tuples than make a batch for the slowest receiver.
     fn quota(&self) -> Quota {
         let price = (self.price * DEALT_BYTES).div_ceil(self.fan.lanes[0].link.window.batch());
-        Quota { bytes: DEALT_BYTES, price: price.max(DEALT_BYTES / MAX_DEALT), copies: true }
+        Quota {
+            bytes: DEALT_BYTES,
+            price: price.max(DEALT_BYTES / MAX_DEALT),
+            copies: true,
+            lends: false,
+        }
     }
 
     fn signal(&mut self, signal: Signal) {

@@ -136,6 +136,7 @@ impl Blueprint {
             witnesses: self.witnesses.clone(),
             pinned: component.pinned.into(),
             arriving: self.arrival.is_some(),
+            blocking: component.blocking,
             tick: None,
             settings: self.settings.clone(),
             resumes: !component.helper

@@ -99,7 +99,8 @@ impl<B: Bolt> Callee<B::Input> for Joint<B> {
         } else {
             Staged::<B>::PLAIN
         };
-        Quota::tuples(self.stride.get() as usize, copies)
+        let lends = matches!(B::FEED, Feed::Borrowed);
+        Quota { lends, ..Quota::tuples(self.stride.get() as usize, copies) }
     }
 }
 

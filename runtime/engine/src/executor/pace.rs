@@ -134,6 +134,18 @@ impl Pace {
         }
     }
 
+    /// How many pieces may be done before the next `count`.
+    #[inline(always)]
+    pub fn allowance(&self) -> usize {
+        self.countdown.get() as usize
+    }
+
+    /// Notes that the next `count` stands for so many pieces.
+    #[inline(always)]
+    pub fn count_ahead(&self, pieces: usize) {
+        self.countdown.update(|left| left.saturating_sub(pieces.saturating_sub(1) as u32).max(1));
+    }
+
     #[inline(never)]
     fn adapt_stride(&self) {
         let now = self.check_clock();

@@ -150,7 +150,15 @@ impl<'a> EncodedKey<'a> {
         hash as u32
     }
 
+    #[inline(always)]
     pub(crate) fn decode<K: Data>(self) -> Result<K> {
+        match self {
+            Self::Short(short) if let Some(integer) = scalar::decode(short) => Ok(integer),
+            _ => self.decode_any(),
+        }
+    }
+
+    fn decode_any<K: Data>(self) -> Result<K> {
         match self {
             // The padding follows a whole value, and is not read.
             Self::Short(short) => rmp_serde::from_slice(

@@ -1,9 +1,11 @@
-//! Encodes an integer or text as a key, without the cost of a general encoder.
+//! Encodes an integer or text as a key, and decodes an integer, without the cost of a general encoder.
 //!
 //! Once inlined, the serializer here tells those keys from all others at compile time.
 
 use std::fmt::Display;
 
+use serde::de::value::{I64Deserializer, U64Deserializer};
+use serde::de::{self, DeserializeOwned};
 use serde::ser::{Error, Impossible, Serialize, Serializer};
 
 use super::Short;
@@ -16,6 +18,17 @@ const INT64: u8 = 0xd3;
 #[inline(always)]
 pub(super) fn encode<K: Serialize + ?Sized>(key: &K, scratch: &mut Vec<u8>) -> Option<Encoded> {
     key.serialize(Scalar(scratch)).ok()
+}
+
+/// The key, if it is an integer that `K` reads as it is.
+#[inline(always)]
+pub(super) fn decode<K: DeserializeOwned>(key: Short) -> Option<K> {
+    let number = key.payload()[0].swap_bytes();
+    match key.to_bytes()[Short::CAPACITY] {
+        UINT64 => K::deserialize(U64Deserializer::<Other>::new(number)).ok(),
+        INT64 => K::deserialize(I64Deserializer::<Other>::new(number as i64)).ok(),
+        _ => None,
+    }
 }
 
 pub(super) enum Encoded {
@@ -38,6 +51,12 @@ fn copy(text: &str, scratch: &mut Vec<u8>) -> Encoded {
 struct Other;
 
 impl Error for Other {
+    fn custom<T: Display>(_: T) -> Self {
+        Other
+    }
+}
+
+impl de::Error for Other {
     fn custom<T: Display>(_: T) -> Self {
         Other
     }

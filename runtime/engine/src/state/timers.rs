@@ -108,6 +108,7 @@ impl Timers {
     }
 
     /// The timers in event time, earliest first, and then those in processing time.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Timer> {
         (0..2).flat_map(move |clock| {
             let later = self.later.iter().flat_map(move |later| &later[clock]);

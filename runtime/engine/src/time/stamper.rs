@@ -11,6 +11,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Front, Mark, Partition, TimeRole, Timed, Timestamp, Watermark};
+use crate::batch::Tuples;
 use crate::checkpoint::{ExecutorState, Saved, Snapshot};
 use crate::component::{Bolt, Feed};
 use crate::context::Context;
@@ -18,7 +19,7 @@ use crate::executor::Pace;
 use crate::metrics::Counter;
 use crate::output::Output;
 use crate::policy::Warnings;
-use crate::tuple::Tuple;
+use crate::tuple::Data;
 
 /// The least time between two watermarks, unless a late tuple needs one.
 const SPACING: Duration = Duration::from_millis(1);
@@ -61,7 +62,7 @@ impl Clock {
 }
 
 /// A bolt that passes its tuples on, with watermarks between them.
-pub struct Stamper<T: ?Sized> {
+pub struct Stamper<T> {
     lateness: Duration,
     max_leap: Duration,
     /// The partition that tuples are from. Its entry in `partitions` may be out of date.
@@ -86,7 +87,7 @@ pub struct Stamper<T: ?Sized> {
     tuple: PhantomData<fn(&T)>,
 }
 
-impl<T: Tuple + Timed + ?Sized> Stamper<T> {
+impl<T: Data + Timed> Stamper<T> {
     /// A tuple may be `lateness` behind the newest of its partition, and one alone less than
     /// `max_leap` ahead.
     pub fn new(lateness: Duration, max_leap: Duration, context: &Context) -> Self {
@@ -109,13 +110,26 @@ impl<T: Tuple + Timed + ?Sized> Stamper<T> {
         }
     }
 
+    /// Takes in the times of `tuples` up to the first unusual one, and returns how many.
     #[inline(always)]
-    fn observe(&mut self, time: Timestamp, out: &mut Output<T>) {
-        let ahead = time.as_micros().wrapping_sub(self.current.newest.as_micros());
-        if (ahead.wrapping_add(self.usual.0) as u64) < self.usual.1 {
-            self.current.newest = self.current.newest.max(time);
-        } else {
-            self.observe_unusual(time, out);
+    fn observe_usual(&mut self, tuples: &[T]) -> usize {
+        let (mut newest, (before, span)) = (self.current.newest.as_micros(), self.usual);
+        let usual = tuples.iter().map(|tuple| tuple.time().as_micros()).take_while(|&time| {
+            let is_usual = (time.wrapping_sub(newest).wrapping_add(before) as u64) < span;
+            if is_usual {
+                newest = newest.max(time);
+            }
+            is_usual
+        });
+        let count = usual.count();
+        self.current.newest = Timestamp::from_micros(newest);
+        count
+    }
+
+    #[inline(always)]
+    fn observe(&mut self, tuple: &T, out: &mut Output<T>) {
+        if self.observe_usual(std::slice::from_ref(tuple)) == 0 {
+            self.observe_unusual(tuple.time(), out);
         }
     }
 
@@ -174,25 +188,38 @@ impl<T: Tuple + Timed + ?Sized> Stamper<T> {
     }
 }
 
-impl<T: Tuple + Timed + ?Sized> Bolt for Stamper<T> {
+impl<T: Data + Timed> Bolt for Stamper<T> {
     type Input = T;
     type Outputs = Output<T>;
 
-    const FEED: Feed = Feed::Owned;
+    const FEED: Feed = if mem::needs_drop::<T>() { Feed::Owned } else { Feed::Borrowed };
     const TIME: TimeRole = TimeRole::Stamps;
 
     #[inline(always)]
     fn execute(&mut self, tuple: &T, out: &mut Output<T>) -> Result<()> {
-        self.observe(tuple.time(), out);
+        self.observe(tuple, out);
         out.emit(tuple);
         Ok(())
     }
 
     #[inline(always)]
-    fn execute_owned(&mut self, tuple: T::Owned, out: &mut Output<T>) -> Result<()> {
-        self.observe(T::time(std::borrow::Borrow::borrow(&tuple)), out);
+    fn execute_owned(&mut self, tuple: T, out: &mut Output<T>) -> Result<()> {
+        self.observe(&tuple, out);
         out.pass_on(tuple);
         Ok(())
+    }
+
+    fn execute_batch(&mut self, tuples: &mut Tuples<'_, T>, out: &mut Output<T>) -> Result<()> {
+        loop {
+            if !mem::needs_drop::<T>() {
+                let unread = tuples.unread();
+                let usual = self.observe_usual(unread);
+                tuples.reach(tuples.reached() + usual);
+                out.emit_copies(&unread[..usual]);
+            }
+            let Some(tuple) = tuples.next() else { return Ok(()) };
+            self.execute(tuple, out)?;
+        }
     }
 
     fn mark(&mut self, mark: Mark, out: &mut Output<T>) -> Result<Option<Mark>> {
@@ -249,7 +276,7 @@ impl<T: Tuple + Timed + ?Sized> Bolt for Stamper<T> {
     }
 }
 
-impl<T: Tuple + Timed + ?Sized> ExecutorState for Stamper<T> {
+impl<T: Data + Timed> ExecutorState for Stamper<T> {
     fn save(&mut self, snapshot: &mut Snapshot) -> Result<()> {
         self.settle();
         let unlisted = self.unlisted.iter().flat_map(HashMap::values);

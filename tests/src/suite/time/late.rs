@@ -49,9 +49,8 @@ fn a_late_tuple_goes_where_the_author_says_at_any_thread_count() {
             _ => topology.iter("none", []),
         };
         let late = late.collect("late");
-        let counts = counts
-            .map("plain", |it| (it.window.start.as_secs(), it.value))
-            .collect("counts");
+        let counts =
+            counts.map("plain", |it| (it.window.start.as_secs(), it.value)).collect("counts");
         assert_eq!(run(topology).late, 1);
         // A correction replaces the result before it.
         let expected = BTreeMap::from([(0, 3 + u64::from(choice == 2)), (10, 3)]);
