@@ -41,6 +41,16 @@ pub trait TwoPhaseSink: 'static {
     /// Makes a transaction visible. After a crash it is called again, so it must be safe to repeat.
     fn commit(&mut self, transaction: &Self::Transaction) -> Result<()>;
 
+    /// For a sink of one executor, what each checkpoint keeps of where its prepared output ends.
+    #[doc(hidden)]
+    fn place(&self) -> Option<Self::Transaction> {
+        None
+    }
+
+    /// Takes that back after `open`, when the run resumes or the executor has moved.
+    #[doc(hidden)]
+    fn go_to(&mut self, _place: Self::Transaction) {}
+
     /// Called in the first executor when a run resumes, after the checkpoint's transactions are
     /// committed: the moment to discard all others. Those of the checkpoint were below `next_number`.
     fn recover(&mut self, _next_number: u64) -> Result<()> {
@@ -99,7 +109,7 @@ impl<S: TwoPhaseSink> IntoSink<S::Input, TwoPhase<S>> for S {
     fn into_bolt(self) -> TwoPhase<S> {
         TwoPhase {
             sink: self,
-            books: Books { executor: 0, next_number: 0, prepared: Vec::new() },
+            books: Books { executor: 0, next_number: 0, prepared: Vec::new(), place: None },
             committed: Arc::default(),
             governed: false,
             unacked: Anchor::default(),
@@ -134,6 +144,7 @@ struct Books<T> {
     executor: usize,
     next_number: u64,
     prepared: Vec<T>,
+    place: Option<T>,
 }
 
 impl<S: TwoPhaseSink> TwoPhase<S> {
@@ -244,6 +255,7 @@ impl<S: TwoPhaseSink> ExecutorState for TwoPhase<S> {
     }
 
     fn save(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        self.books.place = self.sink.place();
         snapshot.add(&self.books)
     }
 
@@ -254,6 +266,7 @@ impl<S: TwoPhaseSink> ExecutorState for TwoPhase<S> {
     fn restore(&mut self, saved: &Saved, context: &mut Context) -> Result<()> {
         let all: Vec<Books<S::Transaction>> = saved.all()?;
         self.books.next_number = all.iter().map(|books| books.next_number).max().unwrap_or(0);
+        all.iter().filter_map(|books| books.place.clone()).for_each(|it| self.sink.go_to(it));
         if saved.is_handed_over() {
             // They commit with the next checkpoint, which must not pass for one that has.
             let inherited = saved.share::<Books<S::Transaction>>()?.into_iter();

@@ -23,3 +23,7 @@ struct Guarantees;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/mesh.md")]
 struct Mesh;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/formats.md")]
+struct Formats;

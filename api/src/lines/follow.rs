@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use itertools::Itertools;
-use koel_engine::Next;
+use koel_engine::{Next, Partition};
 
-use super::buffer::LineBuffer;
+use super::buffer::{LineBuffer, Survey};
 use super::listing::{files, is_missing};
+use super::rotation;
+use super::source::{News, Position, Reader, Supply};
 use super::tail::{Refill, Tail, file_id};
-use super::{Position, Reader, Supply, rotation};
 
 /// How often the path is looked at.
 const POLL: Duration = Duration::from_millis(100);
@@ -36,11 +37,12 @@ pub(super) struct Follow {
     started: Instant,
     scanned: Instant,
     next_scan: Instant,
+    survey: Option<Survey>,
 }
 
 impl Follow {
     /// `saved` are the positions of all executors at the checkpoint.
-    pub fn new(root: PathBuf, saved: &[Position]) -> Result<Self> {
+    pub fn new(root: PathBuf, saved: &[Position], survey: Option<Survey>) -> Result<Self> {
         let now = Instant::now();
         let mut follow = Self {
             root,
@@ -50,15 +52,17 @@ impl Follow {
             started: now,
             scanned: now,
             next_scan: now,
+            survey,
         };
-        follow.scan(now)?;
+        // All that is found now is announced by `partitions`.
+        follow.scan(now, &mut News::new())?;
         rotation::resume(&follow.root, &mut follow.tails, saved, now)?;
-        follow.begin_round(now)?;
+        follow.begin_round(now, &mut News::new())?;
         Ok(follow)
     }
 
     /// Opens the files that have appeared.
-    fn scan(&mut self, now: Instant) -> Result<()> {
+    fn scan(&mut self, now: Instant, news: &mut News) -> Result<()> {
         let mut known: HashMap<_, _> =
             self.tails.iter().enumerate().map(|(at, tail)| (tail.id, at)).collect();
         for file in files(&self.root) {
@@ -78,6 +82,7 @@ impl Follow {
                 // A known file may have been renamed to this path since it was listed.
                 let tail = Tail::open(path, now)?;
                 known.entry(tail.id).or_insert_with(|| {
+                    news.push((tail.partition(), Partition::Waiting));
                     self.tails.push(tail);
                     self.tails.len() - 1
                 });
@@ -93,12 +98,17 @@ impl Follow {
     }
 
     /// Notes how far to read each file, and lets go of those that are gone.
-    fn begin_round(&mut self, now: Instant) -> Result<()> {
+    fn begin_round(&mut self, now: Instant, news: &mut News) -> Result<()> {
         self.tails.iter_mut().try_for_each(|tail| tail.measure(now))?;
         self.tails.retain_mut(|tail| {
             let gone = tail.is_caught_up() && self.scanned - tail.alive > AFTERLIFE;
             if gone {
                 tail.buffer.cut_off();
+            }
+            if !tail.is_caught_up() {
+                news.push((tail.partition(), Partition::Waiting));
+            } else if gone {
+                news.push((tail.partition(), Partition::Ended));
             }
             !gone || tail.buffer.has_line()
         });
@@ -107,24 +117,30 @@ impl Follow {
     }
 
     /// Whether the tail whose turn it is has a line.
-    fn take_turn(&mut self, now: Instant) -> Result<bool> {
+    fn take_turn(&mut self, now: Instant, news: &mut News) -> Result<bool> {
         let tail = &self.tails[self.turn];
         let new = tail.is_unread() && tail.changed > self.started && now - tail.changed < COPY_WAIT;
         if new && tail.copied_from(&self.tails[..self.turn])?.is_some() {
             return Ok(false);
         }
         loop {
-            match self.tails[self.turn].refill()? {
+            let tail = &mut self.tails[self.turn];
+            match tail.refill(self.survey.as_ref())? {
                 Refill::Line => return Ok(true),
-                Refill::CaughtUp => return Ok(false),
-                Refill::Truncated => self.after_truncation(now)?,
+                Refill::CaughtUp => {
+                    news.extend(
+                        tail.is_measured().then(|| (tail.partition(), Partition::CaughtUp)),
+                    );
+                    return Ok(false);
+                }
+                Refill::Truncated => self.after_truncation(now, news)?,
             }
         }
     }
 
     /// If the file was copied first, the copy has what we had not read yet.
-    fn after_truncation(&mut self, now: Instant) -> Result<()> {
-        self.scan(now)?;
+    fn after_truncation(&mut self, now: Instant, news: &mut News) -> Result<()> {
+        self.scan(now, news)?;
         let (earlier, later) = self.tails.split_at_mut(self.turn + 1);
         let original = &mut earlier[self.turn];
         for copy in later {
@@ -148,18 +164,23 @@ impl Reader for Follow {
         );
     }
 
-    fn supply(&mut self) -> Result<Supply<'_>> {
+    fn partitions(&self) -> Vec<u64> {
+        self.tails.iter().map(Tail::partition).collect()
+    }
+
+    fn supply(&mut self, news: &mut News) -> Result<Supply<'_>> {
         let now = Instant::now();
         if now >= self.next_scan {
-            self.scan(now)?;
+            self.scan(now, news)?;
         }
         if self.turn == self.tails.len() {
-            self.begin_round(now)?;
+            self.begin_round(now, news)?;
         }
         while self.turn < self.tails.len() {
-            if self.take_turn(now)? {
+            if self.take_turn(now, news)? {
                 self.found = true;
                 return Ok(Supply::Lines {
+                    partition: self.tails[self.turn].partition(),
                     buffer: &mut self.tails[self.turn].buffer,
                     before: u64::MAX,
                 });
@@ -170,13 +191,13 @@ impl Reader for Follow {
         Ok(Supply::None(Next::Wait(wait)))
     }
 
-    fn unfinished_lines(&mut self) -> Vec<&mut LineBuffer> {
+    fn unfinished_lines(&mut self) -> Vec<(u64, &mut LineBuffer)> {
         // Where there is more to read, the bytes in the buffer are merely where a read ended.
         self.tails
             .iter_mut()
             .filter(|tail| tail.is_caught_up())
-            .map(|tail| &mut tail.buffer)
-            .update(|buffer| buffer.cut_off())
+            .map(|tail| (tail.partition(), &mut tail.buffer))
+            .update(|(_, buffer)| buffer.cut_off())
             .collect()
     }
 }

@@ -14,8 +14,10 @@ use anyhow::{Context, Error, Result, anyhow};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::buffer::cannot_read;
+use super::gzip::is_gzip;
 
 /// The path that stands for standard input.
 pub(super) const STDIN: &str = "-";
@@ -28,12 +30,27 @@ pub(super) struct Listed {
     pub identity: Arc<Path>,
     pub copy: usize,
     pub stamp: Stamp,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Kind {
+    Lines,
+    Rows,
+    /// Rows that are packed.
+    Gzip,
 }
 
 impl Listed {
-    /// How many of these bytes the file had when it was listed.
+    /// How many of these bytes the file had when it was listed. Gzip is read from its start.
     pub fn length_of(&self, bytes: &Range<u64>) -> u64 {
-        bytes.end.min(self.stamp.size).saturating_sub(bytes.start)
+        let start = if self.kind == Kind::Gzip { 0 } else { bytes.start };
+        bytes.end.min(self.stamp.size).saturating_sub(start)
+    }
+
+    /// What event time knows it by.
+    pub fn partition(&self) -> u64 {
+        partition_of(&self.identity, self.copy)
     }
 }
 
@@ -64,22 +81,41 @@ pub(super) fn identity(path: &Path) -> PathBuf {
     path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
+/// What event time knows a path by, where it has been given `copy` times before.
+pub(super) fn partition_of(path: &Path, copy: usize) -> u64 {
+    xxh3_64_with_seed(path.as_os_str().as_bytes(), copy as u64)
+}
+
 /// The files under all of `roots`. On a cluster they are as one runner found them, so that all
 /// divide the same bytes even while a file grows.
-pub(super) fn list(roots: &[PathBuf], context: &koel_engine::Context) -> Result<Vec<Listed>> {
+pub(super) fn list(
+    roots: &[PathBuf],
+    rows: bool,
+    context: &koel_engine::Context,
+) -> Result<Vec<Listed>> {
     let found = roots.iter().flat_map(|root| files(root)).map(|file| {
         let (path, metadata) = file?;
         let changed = (metadata.ctime(), metadata.ctime_nsec());
-        Ok((StoredPath::new(&path), Stamp { size: metadata.len(), inode: metadata.ino(), changed }))
+        let stamp = Stamp { size: metadata.len(), inode: metadata.ino(), changed };
+        let packed = rows && is_gzip(&path).with_context(|| cannot_read(&path))?;
+        let kind = if packed {
+            Kind::Gzip
+        } else if rows {
+            Kind::Rows
+        } else {
+            Kind::Lines
+        };
+        Ok((StoredPath::new(&path), stamp, kind))
     });
     let mut copies = HashMap::<_, usize>::new();
-    let listed =
-        context.agreed(found.collect::<Result<Vec<_>>>()?)?.into_iter().map(|(path, stamp)| {
+    let listed = context.agreed(found.collect::<Result<Vec<_>>>()?)?.into_iter().map(
+        |(path, stamp, kind)| {
             let identity: Arc<Path> = identity(path.path()).into();
             let copy =
                 *copies.entry(identity.clone()).and_modify(|copies| *copies += 1).or_default();
-            Listed { path: path.path().into(), identity, copy, stamp }
-        });
+            Listed { path: path.path().into(), identity, copy, stamp, kind }
+        },
+    );
     Ok(listed.collect())
 }
 

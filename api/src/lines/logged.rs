@@ -13,15 +13,16 @@ use std::task::Poll;
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use itertools::Itertools;
-use koel_engine::{Context, Next};
+use koel_engine::{Context, Next, Partition};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::buffer::{BLOCK, LineBuffer, MAX_TAKE, Unread, cannot_read};
+use super::buffer::{BLOCK, LineBuffer, MAX_TAKE, Survey, Unread, cannot_read};
+use super::listing::partition_of;
 use super::pipes::{open_pipe, pipe_name};
-use super::{Position, Reader, Supply};
+use super::source::{News, Position, Reader, Supply};
 use crate::logged::Inlet;
 use crate::logged::cursor::{Cursor, Place};
 
@@ -53,10 +54,12 @@ pub(super) struct Seen {
 struct Pipe {
     seen: Seen,
     buffer: LineBuffer,
+    survey: Option<Survey>,
+    partition: u64,
 }
 
 impl Pipe {
-    fn new(path: &Path, saved: &[Position]) -> Self {
+    fn new(path: &Path, saved: &[Position], survey: Option<Survey>) -> Self {
         let name = pipe_name(path);
         let pipe = name.display().to_string();
         let seen = saved.iter().find_map(|position| match position {
@@ -72,7 +75,8 @@ impl Pipe {
             ended: false,
             unread,
         });
-        Self { buffer: LineBuffer::resume(name.into(), &seen.unread), seen }
+        let buffer = LineBuffer::resume(name.into(), &seen.unread);
+        Self { buffer, seen, survey, partition: partition_of(path, 0) }
     }
 
     /// All whole lines must have been taken.
@@ -89,7 +93,7 @@ impl Pipe {
         }
         // The end of the input ends no line yet. Ctrl-C also kills the writer, anywhere in a line,
         // and the rest of that comes after the resume.
-        self.buffer.fill(&mut &bytes[..]).map(drop)
+        self.buffer.fill(&mut &bytes[..], self.survey.as_ref()).map(drop)
     }
 
     /// Like `accept`, and fails if a line is not text. Such a chunk must not get into the log,
@@ -174,8 +178,14 @@ pub(super) struct LoggedPipes {
 }
 
 impl LoggedPipes {
-    pub fn open(paths: &[PathBuf], saved: &[Position], context: &Context) -> Result<Self> {
-        let pipes = || paths.iter().map(|path| Pipe::new(path, saved)).collect::<Vec<_>>();
+    pub fn open(
+        paths: &[PathBuf],
+        saved: &[Position],
+        survey: Option<&Survey>,
+        context: &Context,
+    ) -> Result<Self> {
+        let pipes =
+            || paths.iter().map(|path| Pipe::new(path, saved, survey.cloned())).collect::<Vec<_>>();
         let from = saved.iter().find_map(|position| match position {
             Position::Log(place) => Some(*place),
             _ => None,
@@ -195,30 +205,38 @@ impl LoggedPipes {
 }
 
 impl Reader for LoggedPipes {
-    fn supply(&mut self) -> Result<Supply<'_>> {
+    fn partitions(&self) -> Vec<u64> {
+        self.pipes.iter().map(|pipe| pipe.partition).collect()
+    }
+
+    fn supply(&mut self, news: &mut News) -> Result<Supply<'_>> {
         loop {
             if let Some(at) = self.pipes.iter().position(|pipe| pipe.buffer.has_line()) {
-                return Ok(Supply::Lines { buffer: &mut self.pipes[at].buffer, before: u64::MAX });
+                let Pipe { buffer, partition, .. } = &mut self.pipes[at];
+                return Ok(Supply::Lines { buffer, before: u64::MAX, partition: *partition });
             }
-            match self.cursor.next()? {
-                Poll::Ready(Some(chunk)) => find(&mut self.pipes, &chunk)?.accept(&chunk)?,
-                Poll::Ready(None) => {
-                    self.done = true;
-                    return Ok(Supply::None(Next::Done));
-                }
-                Poll::Pending => return Ok(Supply::None(Next::Idle)),
+            let next = self.cursor.next()?;
+            if let Poll::Ready(Some(chunk)) = next {
+                find(&mut self.pipes, &chunk)?.accept(&chunk)?;
+                continue;
             }
+            self.done = next.is_ready();
+            news.extend(self.pipes.iter().map(|pipe| match self.done && pipe.buffer.is_empty() {
+                true => (pipe.partition, Partition::Ended),
+                false => (pipe.partition, Partition::CaughtUp),
+            }));
+            return Ok(Supply::None(if self.done { Next::Done } else { Next::Idle }));
         }
     }
 
-    fn unfinished_lines(&mut self) -> Vec<&mut LineBuffer> {
+    fn unfinished_lines(&mut self) -> Vec<(u64, &mut LineBuffer)> {
         let ended = self.pipes.iter_mut().filter(|pipe| self.done || pipe.seen.ended);
-        ended.map(|pipe| &mut pipe.buffer).update(|buffer| buffer.end()).collect()
+        ended.map(|pipe| (pipe.partition, &mut pipe.buffer)).update(|(_, it)| it.end()).collect()
     }
 
     fn positions(&mut self, positions: &mut Vec<Position>) {
         positions.push(Position::Log(self.cursor.place()));
-        positions.extend(self.pipes.iter().map(|Pipe { seen, buffer }| {
+        positions.extend(self.pipes.iter().map(|Pipe { seen, buffer, .. }| {
             Position::Pipe(Seen { unread: buffer.unread(), ..seen.clone() })
         }));
     }

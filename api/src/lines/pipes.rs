@@ -1,7 +1,7 @@
 //! Reads standard input and other pipes on threads of their own, and shares the lines among executors.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, TryRecvError, bounded};
-use koel_engine::Next;
+use koel_engine::{Next, Partition};
 use parking_lot::Mutex;
 
-use super::buffer::{LineBuffer, cannot_read};
-use super::listing::STDIN;
-use super::{Position, Reader, Supply};
+use super::buffer::{LineBuffer, Survey, cannot_read};
+use super::gzip;
+use super::listing::{STDIN, partition_of};
+use super::source::{News, Position, Reader, Supply};
 
 /// How many blocks of lines may wait for an executor.
 const WAITING_BLOCKS: usize = 8;
@@ -42,17 +43,20 @@ impl Hungry {
 pub(super) struct Feed {
     blocks: Receiver<Result<LineBuffer>>,
     hungry: Hungry,
+    /// That of the first pipe. With event time a feed has only one.
+    partition: u64,
 }
 
 impl Feed {
     /// Starts to read. A thread ends with its pipe, or at its first read after the run has ended.
-    pub fn start(paths: Vec<PathBuf>) -> Result<Self> {
+    pub fn start(paths: Vec<PathBuf>, survey: Option<&Survey>) -> Result<Self> {
         let (sender, blocks) = bounded(WAITING_BLOCKS);
         let hungry = Hungry::default();
+        let partition = partition_of(&paths[0], 0);
         for path in paths {
-            let (sender, hungry) = (sender.clone(), hungry.clone());
+            let (sender, hungry, survey) = (sender.clone(), hungry.clone(), survey.cloned());
             thread::Builder::new().name("koel-pipe".into()).spawn(move || {
-                if let Err(error) = pump(&path, &sender, &hungry) {
+                if let Err(error) = pump(&path, survey.as_ref(), &sender, &hungry) {
                     // If nobody listens, the run has ended anyway.
                     let _ = sender.send(Err(error));
                 }
@@ -60,7 +64,7 @@ impl Feed {
                 hungry.wake();
             })?;
         }
-        Ok(Self { blocks, hungry })
+        Ok(Self { blocks, hungry, partition })
     }
 }
 
@@ -81,10 +85,19 @@ pub(super) fn open_pipe(path: &Path) -> Result<File> {
     Ok(input)
 }
 
-fn pump(path: &Path, blocks: &Sender<Result<LineBuffer>>, hungry: &Hungry) -> Result<()> {
-    let (mut input, mut buffer) = (open_pipe(path)?, LineBuffer::new(pipe_name(path).into(), 0));
+fn pump(
+    path: &Path,
+    survey: Option<&Survey>,
+    blocks: &Sender<Result<LineBuffer>>,
+    hungry: &Hungry,
+) -> Result<()> {
+    let (pipe, mut buffer) = (open_pipe(path)?, LineBuffer::new(pipe_name(path).into(), 0));
+    let mut input: Box<dyn Read> = match survey {
+        Some(_) => gzip::unpacked(pipe).with_context(|| cannot_read(pipe_name(path)))?,
+        None => Box::new(pipe),
+    };
     loop {
-        let ended = buffer.fill(&mut input)?.is_empty();
+        let ended = buffer.fill(&mut input, survey)?.is_empty();
         if ended {
             buffer.end();
         }
@@ -117,7 +130,12 @@ impl Reader for Pipes {
     /// A run with checkpoints reads its pipes through the log instead.
     fn positions(&mut self, _: &mut Vec<Position>) {}
 
-    fn supply(&mut self) -> Result<Supply<'_>> {
+    fn partitions(&self) -> Vec<u64> {
+        vec![self.feed.partition]
+    }
+
+    fn supply(&mut self, news: &mut News) -> Result<Supply<'_>> {
+        let partition = self.feed.partition;
         let block = match self.block.take().filter(LineBuffer::has_line) {
             Some(block) => block,
             None => {
@@ -125,11 +143,17 @@ impl Reader for Pipes {
                 self.feed.hungry.add(&self.waker);
                 match self.feed.blocks.try_recv() {
                     Ok(block) => block?,
-                    Err(TryRecvError::Empty) => return Ok(Supply::None(Next::Idle)),
-                    Err(TryRecvError::Disconnected) => return Ok(Supply::None(Next::Done)),
+                    Err(TryRecvError::Empty) => {
+                        news.push((partition, Partition::CaughtUp));
+                        return Ok(Supply::None(Next::Idle));
+                    }
+                    Err(TryRecvError::Disconnected) => {
+                        news.push((partition, Partition::Ended));
+                        return Ok(Supply::None(Next::Done));
+                    }
                 }
             }
         };
-        Ok(Supply::Lines { buffer: self.block.insert(block), before: u64::MAX })
+        Ok(Supply::Lines { buffer: self.block.insert(block), before: u64::MAX, partition })
     }
 }

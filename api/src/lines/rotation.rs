@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::Position;
 use super::listing::identity;
+use super::source::Position;
 use super::tail::{Bookmark, Tail, file_id, is_named_after, nanoseconds};
 
 /// Takes `tails`, the files now under `root`, to where they were, and adds those that have left it.

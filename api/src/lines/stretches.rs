@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::buffer::cannot_read;
-use super::listing::{Listed, Stamp, StoredPath, identity};
+use super::listing::{Kind, Listed, Stamp, StoredPath, identity};
 
 /// Whole lines of a file that have been emitted. Each file also has an empty one, from when it was listed.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,6 +25,16 @@ pub(super) struct Stretch {
     stamp: Stamp,
     bytes: Range<u64>,
     digest: u64,
+    /// In gzip, `bytes` are all the packed ones that have been read, and this is what was emitted.
+    #[serde(default)]
+    unpacked: Option<Unpacked>,
+}
+
+/// The start of what a gzip file unpacks to.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Unpacked {
+    pub length: u64,
+    pub all: bool,
 }
 
 impl Stretch {
@@ -35,7 +45,12 @@ impl Stretch {
             stamp: file.stamp,
             bytes,
             digest,
+            unpacked: None,
         }
+    }
+
+    pub fn unpacking_to(self, unpacked: Unpacked) -> Self {
+        Self { unpacked: Some(unpacked), ..self }
     }
 
     /// Which listed file it is of.
@@ -64,12 +79,22 @@ impl Stretch {
         io::copy(&mut (&open).take(self.bytes.end - self.bytes.start), &mut hasher)?;
         // A last line that had no newline must not have grown.
         let read = open.read_at(&mut edge, self.bytes.end - 1)?;
-        Ok(hasher.digest() == self.digest && (read < 2 || edge[0] == b'\n'))
+        let whole = match file.kind {
+            Kind::Lines => edge[0] == b'\n',
+            Kind::Rows => matches!(edge[0], b'\n' | b'\r'),
+            Kind::Gzip => true,
+        };
+        Ok(hasher.digest() == self.digest && (read < 2 || whole))
     }
 }
 
 /// The ranges of a file that are not in `read`. The last is open-ended.
 fn gaps(mut read: Vec<&Stretch>, size: u64) -> Vec<Range<u64>> {
+    let packed = read.iter().filter_map(|stretch| Some((stretch.unpacked?, stretch.bytes.end)));
+    if let Some(length) = packed.clone().map(|(unpacked, _)| unpacked.length).max() {
+        let done = { packed }.any(|(unpacked, end)| unpacked.all && end >= size);
+        return Vec::from_iter((!done).then_some(length..u64::MAX));
+    }
     read.retain(|stretch| !stretch.bytes.is_empty());
     read.sort_by_key(|stretch| stretch.bytes.start);
     let (mut gaps, mut reached) = (Vec::new(), 0);

@@ -11,8 +11,9 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::buffer::{BLOCK, LineBuffer, Unread, cannot_read};
+use super::buffer::{BLOCK, LineBuffer, Survey, Unread, cannot_read};
 use super::listing::StoredPath;
 
 /// How many bytes are compared to tell whether two stretches of a file are the same.
@@ -68,6 +69,7 @@ pub(super) struct Tail {
     position: u64,
     /// The size to read up to before the next file has its turn.
     size: u64,
+    measured: bool,
     modified: u128,
     /// The first and the last bytes read.
     head: Vec<u8>,
@@ -88,6 +90,7 @@ impl Tail {
             file,
             position: 0,
             size: 0,
+            measured: false,
             modified: 0,
             head: Vec::new(),
             last: Vec::new(),
@@ -130,11 +133,20 @@ impl Tail {
     pub fn measure(&mut self, now: Instant) -> Result<()> {
         let metadata = self.file.metadata().with_context(|| cannot_read(self.buffer.name()))?;
         let size = metadata.len();
-        self.modified = nanoseconds(metadata.modified()?);
+        (self.modified, self.measured) = (nanoseconds(metadata.modified()?), true);
         if mem::replace(&mut self.size, size) != size {
             (self.changed, self.alive) = (now, now);
         }
         Ok(())
+    }
+
+    /// What event time knows it by.
+    pub fn partition(&self) -> u64 {
+        xxh3_64_with_seed(&self.id.1.to_le_bytes(), self.id.0)
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.measured
     }
 
     pub fn is_unread(&self) -> bool {
@@ -146,7 +158,7 @@ impl Tail {
     }
 
     /// Reads until there is a line, or no reason to go on.
-    pub fn refill(&mut self) -> Result<Refill> {
+    pub fn refill(&mut self, survey: Option<&Survey>) -> Result<Refill> {
         while !self.buffer.has_line() {
             let mut block = Vec::new();
             if self.position < self.size {
@@ -165,7 +177,7 @@ impl Tail {
                 self.buffer.shrink();
                 return Ok(Refill::CaughtUp);
             }
-            let new = self.buffer.fill(&mut block.as_slice())?;
+            let new = self.buffer.fill(&mut block.as_slice(), survey)?;
             self.position += new.len() as u64;
             self.head.extend(new.iter().take(SAMPLE - self.head.len()));
             self.last.extend_from_slice(&new[new.len().saturating_sub(SAMPLE)..]);

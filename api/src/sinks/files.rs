@@ -9,11 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use koel_engine::{Context, Fence, Guarantee, Tuple, permanent};
+use flate2::write::GzEncoder;
+use koel_engine::{Context, Data, Fence, Guarantee, Tuple, permanent};
 use serde::{Deserialize, Serialize};
 
-use super::{BUFFER, Format};
+use super::BUFFER;
+use super::disk::{cannot, check_absolute, packer, sync_folder};
+use super::format::Format;
 use crate::folders::Folders;
+use crate::formats::{Csv, Encode, Json};
 use crate::two_phase::TwoPhaseSink;
 
 /// Writes a line for each tuple to files named `SINK-EXECUTOR-NUMBER.EXTENSION` in a folder.
@@ -26,6 +30,7 @@ pub struct Files<T: ?Sized> {
     extension: String,
     format: Format<T>,
     roll: Option<Duration>,
+    gzip: bool,
     sink: String,
     executor: usize,
     /// Whether files are committed ahead of checkpoints, so that a resume may find numbers taken.
@@ -36,6 +41,8 @@ pub struct Files<T: ?Sized> {
     closing_first: bool,
     text: String,
     file: Option<(File, String)>,
+    /// With gzip, what packs the open file.
+    packer: Option<GzEncoder<Vec<u8>>>,
 }
 
 /// A file that is complete and on disk, under a hidden name.
@@ -61,7 +68,34 @@ impl<T: ?Sized> Files<T> {
         extension: &str,
         format: impl Fn(&T, &mut String) -> fmt::Result + Send + Sync + 'static,
     ) -> Self {
-        Self::with_format(folder.into(), extension, Format(Arc::new(format)), None)
+        Self::with_format(folder.into(), extension, Format::Function(Arc::new(format)), None)
+    }
+
+    /// Writes each tuple in a [format](crate::formats), with its header at the top of each file.
+    pub fn encoded(folder: impl Into<PathBuf>, extension: &str, format: impl Encode<T>) -> Self {
+        Self::with_format(folder.into(), extension, Format::encoder(format), None)
+    }
+
+    /// Writes [`Csv`] to `.csv` files.
+    pub fn csv(folder: impl Into<PathBuf>) -> Self
+    where
+        T: Data,
+    {
+        Self::encoded(folder, "csv", Csv::new())
+    }
+
+    /// Writes [`Json`] to `.jsonl` files.
+    pub fn json_lines(folder: impl Into<PathBuf>) -> Self
+    where
+        T: Serialize,
+    {
+        Self::encoded(folder, "jsonl", Json)
+    }
+
+    /// Packs each file with gzip, and ends its name in `.gz`.
+    pub fn gzip(self) -> Self {
+        let extension = format!("{}.gz", self.extension.trim_end_matches(".gz"));
+        Self { gzip: true, extension, ..self }
     }
 
     /// Without checkpoints, also commits each executor's file this often: for a stream with no end.
@@ -80,6 +114,7 @@ impl<T: ?Sized> Files<T> {
             extension: extension.trim_start_matches('.').to_owned(),
             format,
             roll,
+            gzip: false,
             sink: String::new(),
             executor: 0,
             tracked: false,
@@ -88,6 +123,7 @@ impl<T: ?Sized> Files<T> {
             closing_first: false,
             text: String::new(),
             file: None,
+            packer: None,
         }
     }
 
@@ -126,24 +162,28 @@ impl<T: ?Sized> Files<T> {
     }
 
     /// A failure here is no tuple's fault, and leaves a part of a line in the file.
-    fn write_out(&mut self) -> Result<()> {
+    fn write_out(&mut self, last: bool) -> Result<()> {
         let (file, hidden) = match &mut self.file {
             Some(open) => open,
             None => {
                 let hidden = self.hidden_name();
                 let path = self.folder.join(&hidden);
                 let file = File::create_new(&path).with_context(|| cannot("create", &path));
+                self.text.insert_str(0, &self.format.header());
+                self.packer = self.gzip.then(packer);
                 self.file.insert((file.map_err(permanent)?, hidden))
             }
         };
-        let written = file.write_all(self.text.as_bytes());
+        let written = match &mut self.packer {
+            Some(packer) => packer
+                .write_all(self.text.as_bytes())
+                .and_then(|()| if last { packer.try_finish() } else { Ok(()) })
+                .and_then(|()| file.write_all(&std::mem::take(packer.get_mut()))),
+            None => file.write_all(self.text.as_bytes()),
+        };
         self.text.clear();
         written.with_context(|| cannot("write", &self.folder.join(hidden))).map_err(permanent)
     }
-}
-
-fn cannot(action: &str, path: &Path) -> String {
-    format!("cannot {action} {}", path.display())
 }
 
 /// Removes a hidden file, unless an executor on another worker has just done so.
@@ -154,14 +194,10 @@ fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// Makes the names in a folder survive a power cut.
-fn sync_folder(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|open| open.sync_all()).with_context(|| cannot("write", folder))
-}
-
 impl<T: ?Sized> Clone for Files<T> {
     fn clone(&self) -> Self {
-        Self::with_format(self.folder.clone(), &self.extension, self.format.clone(), self.roll)
+        let (folder, format) = (self.folder.clone(), self.format.clone());
+        Self { gzip: self.gzip, ..Self::with_format(folder, &self.extension, format, self.roll) }
     }
 }
 
@@ -175,11 +211,7 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
         if let Some(period) = self.roll {
             context.tick_every(period);
         }
-        ensure!(
-            context.worker().is_none() || self.folder.is_absolute(),
-            "the output folder {} would be on one worker's own disk: on a cluster, give an absolute path that all workers share",
-            self.folder.display()
-        );
+        check_absolute("folder", &self.folder, context)?;
         self.fence = context.fence();
         let ending = format!(".{}", self.extension);
         // After a resume, files that this sink or another of the topology may have written can stay.
@@ -210,7 +242,7 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
 
     fn write(&mut self, tuple: &T) -> Result<()> {
         self.format.append(tuple, &mut self.text)?;
-        if self.text.len() >= BUFFER { self.write_out() } else { Ok(()) }
+        if self.text.len() >= BUFFER { self.write_out(false) } else { Ok(()) }
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -220,8 +252,8 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for Files<T> {
 
     fn prepare(&mut self, number: u64) -> Result<Option<Staged>> {
         // An empty result is an empty file, so that it can be told from no result.
-        if !self.text.is_empty() || (self.closing_first && number == 0) {
-            self.write_out()?;
+        if !self.text.is_empty() || self.file.is_some() || (self.closing_first && number == 0) {
+            self.write_out(true)?;
         }
         let Some((file, hidden)) = &self.file else { return Ok(None) };
         file.sync_all()

@@ -8,7 +8,7 @@ use koel_engine::{Bolt, Context, Data, Ending, ExecutorState, Output, Saved, Sna
 use koel_runner::write_stdout;
 use serde::{Deserialize, Serialize};
 
-use super::Format;
+use super::format::Format;
 use crate::stream::{Sink, Stream};
 
 /// About how many bytes are sorted at once. They fit in the cache.
@@ -26,7 +26,7 @@ impl<T: Tuple + ?Sized> Stream<T> {
         key: impl Fn(&T) -> K + Clone + Send + 'static,
         format: impl Fn(&T, &mut String) -> std::fmt::Result + Send + Sync + 'static,
     ) -> Sink {
-        let format = Format(Arc::new(format));
+        let format = Format::Function(Arc::new(format));
         let runs = self.with_helpers(name, move |_| Sorter {
             format: format.clone(),
             key: key.clone(),

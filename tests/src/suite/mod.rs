@@ -16,6 +16,8 @@ mod lines;
 mod logged;
 mod operators;
 mod policies;
+mod record_sinks;
+mod records;
 mod refusals;
 mod resuming;
 mod state;

@@ -1,5 +1,7 @@
 //! Cuts bytes into lines of text, and says where they are not text.
 
+mod rows;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::ops::Range;
@@ -8,10 +10,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
 use bytes::Bytes;
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memrchr};
 use serde::{Deserialize, Serialize};
 use wide::u8x16;
 use xxhash_rust::xxh3::Xxh3;
+
+pub(crate) use self::rows::{Layout, Survey};
+use crate::formats::csv::cells::Scan;
 
 /// The longest line, in bytes.
 pub(super) const MAX_LINE: usize = 64 << 20;
@@ -24,7 +29,7 @@ const CHUNK: usize = 64;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Bytes of one input that have been read and not yet taken.
-pub(super) struct LineBuffer {
+pub(crate) struct LineBuffer {
     name: Arc<Path>,
     bytes: Vec<u8>,
     /// The part of `bytes` that is not taken. Up to `whole`, it is whole lines.
@@ -35,6 +40,9 @@ pub(super) struct LineBuffer {
     line: Option<u64>,
     /// If it is wanted, the hash of what was taken before the start of `bytes`.
     taken: Option<Box<Xxh3>>,
+    /// If it holds rows, how they are written, and how far past `whole` none has been found to end.
+    layout: Option<Layout>,
+    scan: Scan,
 }
 
 /// A buffer as a checkpoint keeps it.
@@ -44,6 +52,8 @@ pub(super) struct Unread {
     whole: usize,
     offset: u64,
     line: Option<u64>,
+    #[serde(default)]
+    layout: Option<Layout>,
 }
 
 impl LineBuffer {
@@ -57,30 +67,27 @@ impl LineBuffer {
             offset,
             line: (offset == 0).then_some(1),
             taken: None,
+            layout: None,
+            scan: Scan::default(),
         }
     }
 
-    pub fn resume(name: Arc<Path>, &Unread { ref bytes, whole, offset, line }: &Unread) -> Self {
-        Self {
-            name,
-            bytes: bytes.to_vec(),
-            unread: 0..bytes.len(),
-            whole,
-            offset,
-            line,
-            taken: None,
-        }
+    pub(super) fn resume(name: Arc<Path>, unread: &Unread) -> Self {
+        let Unread { bytes, whole, offset, line, layout } = unread.clone();
+        let (unread, bytes) = (0..bytes.len(), bytes.to_vec());
+        Self { bytes, unread, whole, line, layout, ..Self::new(name, offset) }
     }
 
-    pub fn unread(&self) -> Unread {
+    pub(super) fn unread(&self) -> Unread {
         let bytes = Bytes::copy_from_slice(&self.bytes[self.unread.clone()]);
         let whole = self.whole.saturating_sub(self.unread.start);
-        Unread { bytes, whole, offset: self.offset, line: self.line }
+        Unread { bytes, whole, offset: self.offset, line: self.line, layout: self.layout.clone() }
     }
 
-    /// Makes a new buffer hash the lines that are taken from it.
-    pub fn hashing(self, wanted: bool) -> Self {
-        Self { taken: wanted.then(Box::default), ..self }
+    /// Hashes the lines that are taken from now on.
+    pub fn start_hashing(&mut self) {
+        self.drop_taken();
+        self.taken = Some(Box::default());
     }
 
     /// The hash of all that was taken, if it is kept.
@@ -104,19 +111,13 @@ impl LineBuffer {
     }
 
     /// Reads once, and returns the new bytes. There are none at the end of the input.
-    /// All whole lines must have been taken.
-    pub fn fill(&mut self, input: &mut impl Read) -> Result<&[u8]> {
+    /// All whole lines must have been taken. With a `survey`, the lines are rows.
+    pub fn fill(&mut self, input: &mut impl Read, survey: Option<&Survey>) -> Result<&[u8]> {
         // A byte-order mark and a carriage return do not count towards the limit.
         if self.unread.len() > MAX_LINE + 4 {
             return Err(self.too_long(0));
         }
-        if self.unread.start > 0 {
-            if let Some(hasher) = &mut self.taken {
-                hasher.update(&self.bytes[..self.unread.start]);
-            }
-            self.bytes.copy_within(self.unread.clone(), 0);
-            (self.unread, self.whole) = (0..self.unread.len(), 0);
-        }
+        self.drop_taken();
         let start = self.unread.end;
         self.bytes.resize(start + BLOCK, 0);
         self.unread.end += loop {
@@ -125,14 +126,34 @@ impl LineBuffer {
                 read => break read.with_context(|| cannot_read(&self.name))?,
             }
         };
-        let new = &self.bytes[start..self.unread.end];
-        self.whole = memrchr(b'\n', new).map_or(self.whole, |last| start + last + 1);
-        Ok(new)
+        let new = start..self.unread.end;
+        if let Some(survey) = survey {
+            self.find_rows(survey)?;
+        } else if let Some(last) = memrchr(b'\n', &self.bytes[new.clone()]) {
+            self.whole = start + last + 1;
+        }
+        Ok(&self.bytes[new])
+    }
+
+    fn drop_taken(&mut self) {
+        let taken = self.unread.start;
+        if taken > 0 {
+            if let Some(hasher) = &mut self.taken {
+                hasher.update(&self.bytes[..taken]);
+            }
+            self.bytes.copy_within(self.unread.clone(), 0);
+            (self.unread, self.whole) = (0..self.unread.len(), self.whole - taken);
+        }
+    }
+
+    /// Whether it holds not even a part of a line.
+    pub fn is_empty(&self) -> bool {
+        self.unread.is_empty()
     }
 
     /// Makes a line of what follows the last newline, because no more will come.
     pub fn end(&mut self) {
-        self.whole = self.unread.end;
+        (self.whole, self.scan) = (self.unread.end, Scan::default());
     }
 
     /// Like `end`, for a writer that was cut off, perhaps in the middle of a character.
@@ -165,16 +186,10 @@ impl LineBuffer {
     /// Moves the whole lines to a buffer of their own.
     pub fn split_off_lines(&mut self) -> Self {
         let bytes = self.bytes[self.unread.start..self.whole].to_vec();
-        let (length, count) = (bytes.len(), memchr_iter(b'\n', &bytes).count());
-        let lines = Self {
-            name: self.name.clone(),
-            bytes,
-            unread: 0..length,
-            whole: length,
-            taken: None,
-            ..*self
-        };
-        self.advance(length, count);
+        let (length, line) = (bytes.len(), self.line);
+        let lines =
+            Self { bytes, unread: 0..length, whole: length, line, ..self.moved_to(self.offset) };
+        self.advance(length, self.lines_in(length));
         lines
     }
 
@@ -211,14 +226,14 @@ impl LineBuffer {
             emit(line);
             start = end;
         }
-        self.advance(length, count);
+        self.advance(length, count as u64);
         Ok(count)
     }
 
-    fn advance(&mut self, bytes: usize, lines: usize) {
+    fn advance(&mut self, bytes: usize, lines: u64) {
         self.unread.start += bytes;
         self.offset += bytes as u64;
-        self.line = self.line.map(|line| line + lines as u64);
+        self.line = self.line.map(|line| line + lines);
     }
 
     /// The first unread `bytes` as text.
@@ -238,13 +253,18 @@ impl LineBuffer {
     }
 
     fn too_long(&self, at: usize) -> Error {
-        self.error_at(at, &format!("the line is longer than the limit of {} MiB", MAX_LINE >> 20))
+        let what = if self.scan.quoted {
+            "a quote is not closed within"
+        } else {
+            "the line is longer than"
+        };
+        self.error_at(at, &format!("{what} the limit of {} MiB", MAX_LINE >> 20))
     }
 
     /// An error about the unread byte number `at`.
     #[cold]
     fn error_at(&self, at: usize, cause: &str) -> Error {
-        let within = memchr_iter(b'\n', &self.bytes[self.unread.start..][..at]).count() as u64;
+        let within = self.lines_in(at);
         let line = self.line.or_else(|| line_at(&self.name, self.offset).ok());
         let line = line.map(|line| format!("line {}, ", line + within)).unwrap_or_default();
         anyhow!("{}, {line}byte offset {}: {cause}", self.name.display(), self.offset + at as u64)
