@@ -16,6 +16,7 @@ mod lines;
 mod logged;
 mod operators;
 mod policies;
+mod readings;
 mod record_sinks;
 mod records;
 mod refusals;

@@ -47,7 +47,10 @@ fn text_does_not_become_a_formula_and_numbers_stay_numbers() {
         row(Csv::new(), (texts.clone(), -3.5, -2)).unwrap(),
         "'=1+1,'+49,'-x,'@a,\"' =A1\",-3.5,\"a;=1\",a=b,-3.5,-2"
     );
-    assert_eq!(row(Csv::new().exact(), texts).unwrap(), "=1+1,+49,-x,@a,\" =A1\",-3.5,\"a;=1\",a=b");
+    assert_eq!(
+        row(Csv::new().exact(), texts).unwrap(),
+        "=1+1,+49,-x,@a,\" =A1\",-3.5,\"a;=1\",a=b"
+    );
 }
 
 #[test]
@@ -103,7 +106,9 @@ fn one_file_is_neither_overwritten_nor_read_as_input() {
         topology.spout("in", Lines::new([from])).write_file("out", to, Text);
         topology
     };
-    assert!(error(copy(&input, &input)).ends_with("exists already: remove it, or choose another file"));
+    assert!(
+        error(copy(&input, &input)).ends_with("exists already: remove it, or choose another file")
+    );
     assert!(error(copy(folder.path(), &new)).ends_with("so results would be read as input"));
     assert!(error(copy(&input, &new.join("x"))).contains("there is no folder"));
     run(copy(&input, Path::new("/dev/null")));

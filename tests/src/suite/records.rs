@@ -37,7 +37,7 @@ pub fn sales() -> impl Strategy<Value = Vec<Sale>> {
     rows.prop_map(|rows| (0..).zip(rows).map(|(id, (it, price))| sale(id, &it, price)).collect())
 }
 
-fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn gzip(text: impl AsRef<[u8]>) -> Vec<u8> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
     packer.write_all(text.as_ref()).unwrap();
     packer.finish().unwrap()
@@ -128,13 +128,19 @@ fn bad_input_is_named_with_its_line_and_field() {
         (below("2,\"tea,1\n3,jam,2\n"), "line 4: field `item_name`: its quote is not closed"),
         (below("2,\"tea,1\n3,\"jam,2\n"), "line 4: field `item_name`: its quote is not closed"),
         (below("2,t\0,1\n"), "line 4, byte offset 32: a zero byte is not text"),
-        ("id;item_name;price\n1;a;2,5\n2;b;1.200\n".into(), "line 3: field `price`: \"1.200\" has a `.`"),
+        (
+            "id;item_name;price\n1;a;2,5\n2;b;1.200\n".into(),
+            "line 3: field `price`: \"1.200\" has a `.`",
+        ),
         ("id\titem_name\tprice\n1\ta\t1,200\n".into(), "a decimal mark or a thousands separator"),
         ("id,cost,item_name\n1,2,a\n".into(), "FILE: the header on line 1 has no column `price`"),
         ("id,ID ,item_name,price,Price,PRICE,id\n".into(), "more than one column for `id`"),
         ("1,tea,2\n".into(), "FILE: there is no CSV header with the columns `id`, `item_name`"),
         ("1,tea,2\nid,item_name,price\n".into(), "line 1 looks like data, but is above the header"),
-        (json(r#"{"id":2,"item_name":"a","price":"x"}"#), "FILE, line 4: field `price`: invalid type"),
+        (
+            json(r#"{"id":2,"item_name":"a","price":"x"}"#),
+            "FILE, line 4: field `price`: invalid type",
+        ),
         (json(r#"{"id":2,"price":1}"#), "FILE, line 4: missing field `item_name`"),
         (json(r#"{"id":2,"#), "FILE, line 4: not JSON at column 8"),
         (r#"[{"id":2}]"#.into(), "no array around them"),
@@ -143,7 +149,8 @@ fn bad_input_is_named_with_its_line_and_field() {
         let error = read_bytes::<Sale>(text, threads).unwrap_err();
         assert!(error.contains(expected), "{text:?}: {error}");
     }
-    let utf16 = Vec::from_iter("\u{feff}id,item_name,price\n".encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16 =
+        Vec::from_iter("\u{feff}id,item_name,price\n".encode_utf16().flat_map(u16::to_le_bytes));
     assert!(read_bytes::<Sale>(utf16, 1).unwrap_err().ends_with("convert the file to UTF-8"));
 }
 
@@ -151,12 +158,16 @@ fn bad_input_is_named_with_its_line_and_field() {
 fn an_open_quote_and_a_missing_header_are_refused_at_their_limits() {
     let rows = "2,tea,1\n".repeat((8 << 20) + (16 << 10));
     let error = read_bytes::<Sale>(format!("id,item_name,price\n1,\"tea,1\n{rows}"), 1);
-    assert!(error.unwrap_err().ends_with("line 2, byte offset 19: a quote is not closed within the limit of 64 MiB"));
+    assert!(
+        error
+            .unwrap_err()
+            .ends_with("line 2, byte offset 19: a quote is not closed within the limit of 64 MiB")
+    );
     assert!(read_bytes::<Sale>(&rows[..2 << 20], 1).unwrap_err().contains("in the first 100 rows"));
 }
 
 #[test]
-fn gzip_that_is_cut_short_or_damaged_is_an_error() {
+pub fn gzip_that_is_cut_short_or_damaged_is_an_error() {
     let mut packed = gzip(json_lines(&[sale(1, "tea", 2.5)]));
     for length in 2..packed.len() {
         let error = read_bytes::<Sale>(&packed[..length], 1).unwrap_err();
@@ -238,7 +249,8 @@ fn a_resume_at_another_parallelism_repeats_and_loses_nothing() {
 fn a_resume_refuses_changed_gzip() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("in");
-    let write = |item| fs::write(&path, gzip(json_lines(&vec![sale(1, item, 1.0); 40_000]))).unwrap();
+    let write =
+        |item| fs::write(&path, gzip(json_lines(&vec![sale(1, item, 1.0); 40_000]))).unwrap();
     write("tea");
     read_some(&path, false, 1, 10);
     write("green tea");

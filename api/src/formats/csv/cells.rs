@@ -3,9 +3,26 @@
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, ReaderBuilder, Terminator};
-use memchr::{memchr, memchr_iter, memchr2, memrchr};
+use memchr::{memchr, memchr_iter, memrchr};
+use wide::u8x16;
 
 use super::read::RowError;
+
+/// Where the first of two bytes is, from offset `from` on, or else the length.
+///
+/// Cells are mostly so short that calling `memchr` takes longer than this search.
+#[inline(always)]
+pub(crate) fn find(bytes: &[u8], mut from: usize, one: u8, other: u8) -> usize {
+    while let Some(&chunk) = bytes[from..].first_chunk() {
+        let chunk = u8x16::from_array(chunk);
+        let found = chunk.simd_eq(u8x16::splat(one)) | chunk.simd_eq(u8x16::splat(other));
+        match found.to_bitmask() {
+            0 => from += 16,
+            mask => return from + mask.trailing_zeros() as usize,
+        }
+    }
+    from + bytes[from..].iter().take_while(|&&byte| byte != one && byte != other).count()
+}
 
 /// A search for the ends of rows, which can go on when more bytes have come. The bytes start at
 /// the start of a row.
@@ -13,18 +30,25 @@ use super::read::RowError;
 pub(crate) struct Scan {
     pub at: usize,
     pub quoted: bool,
+    /// Whether it has passed a newline in quotes. Until then, each one ends a row.
+    pub spans_lines: bool,
 }
 
 impl Scan {
+    /// A search from the start of other bytes of the same input.
+    pub fn restarted(self) -> Self {
+        Self { at: 0, quoted: false, ..self }
+    }
+
     /// Goes past the next `newline` that is not in quotes, and says whether there is one.
-    #[inline]
+    #[inline(always)]
     pub fn next_row(&mut self, bytes: &[u8], delimiters: &[u8], newline: u8) -> bool {
-        while !self.quoted || self.close(bytes) {
-            let Some(found) = memchr2(newline, b'"', &bytes[self.at..]) else {
-                self.at = bytes.len();
+        while !self.quoted || self.close(bytes, newline) {
+            self.at = find(bytes, self.at, newline, b'"');
+            if self.at == bytes.len() {
                 break;
-            };
-            self.at += found + 1;
+            }
+            self.at += 1;
             if bytes[self.at - 1] == newline {
                 return true;
             }
@@ -49,9 +73,14 @@ impl Scan {
     }
 
     /// Goes past the closing quote, if it has come. A quote that is the last byte may be doubled yet.
-    fn close(&mut self, bytes: &[u8]) -> bool {
+    #[inline(always)]
+    fn close(&mut self, bytes: &[u8], newline: u8) -> bool {
         while self.quoted {
-            self.at = memchr(b'"', &bytes[self.at..]).map_or(bytes.len(), |it| self.at + it);
+            self.at = find(bytes, self.at, newline, b'"');
+            if bytes.get(self.at) == Some(&newline) {
+                self.spans_lines = true;
+                self.at = find(bytes, self.at, b'"', b'"');
+            }
             let Some(&next) = bytes.get(self.at + 1) else { return false };
             self.quoted = next == b'"';
             self.at += 1 + usize::from(self.quoted);
@@ -60,7 +89,8 @@ impl Scan {
     }
 }
 
-/// The cells of one row after another. Only a quoted cell is copied.
+/// The cells of one row after another. Only a cell with a quote within its quotes, or
+/// padding after them, is copied.
 pub(crate) struct Cells {
     delimiter: u8,
     /// Where each cell is, and whether that is in `unquoted` and not in the row.
@@ -76,6 +106,7 @@ impl Cells {
         Self { delimiter, places, unquoted, parser: None, parsed }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.places.len()
     }
@@ -84,7 +115,7 @@ impl Cells {
     #[inline]
     pub fn get<'a>(&'a self, row: &'a str, index: usize) -> &'a str {
         match self.places[index].clone() {
-            (place, false) => row[place].trim_ascii(),
+            (place, false) => &row[place],
             (place, true) => &self.unquoted[place],
         }
     }
@@ -100,13 +131,20 @@ impl Cells {
         let (bytes, mut start) = (row.as_bytes(), 0);
         while start <= bytes.len() {
             let first = start + bytes[start..].iter().take_while(|&&byte| byte == b' ').count();
-            if bytes.get(first) == Some(&b'"') {
-                start = first + self.unquote(&bytes[first..])? + 1;
-            } else {
-                let end =
-                    memchr(self.delimiter, &bytes[first..]).map_or(row.len(), |it| first + it);
-                self.places.push((first..end, false));
+            if bytes.get(first) != Some(&b'"') {
+                let end = find(bytes, first, self.delimiter, self.delimiter);
+                let cell = bytes[first..end].trim_ascii_start();
+                let from = end - cell.len();
+                self.places.push((from..from + cell.trim_ascii_end().len(), false));
                 start = end + 1;
+                continue;
+            }
+            let quote = find(bytes, first + 1, b'"', b'"');
+            if quote + 1 == bytes.len() || bytes.get(quote + 1) == Some(&self.delimiter) {
+                self.places.push((first + 1..quote, false));
+                start = quote + 2;
+            } else {
+                start = first + self.unquote(&bytes[first..])? + 1;
             }
         }
         Ok(())

@@ -75,6 +75,7 @@ impl Reader {
         Ok(Self { cells: Cells::new(table.delimiter), table, keys })
     }
 
+    #[inline]
     pub fn table(&self) -> &Arc<Table> {
         &self.table
     }

@@ -75,7 +75,8 @@ impl LineBuffer {
     pub(super) fn resume(name: Arc<Path>, unread: &Unread) -> Self {
         let Unread { bytes, whole, offset, line, layout } = unread.clone();
         let (unread, bytes) = (0..bytes.len(), bytes.to_vec());
-        Self { bytes, unread, whole, line, layout, ..Self::new(name, offset) }
+        let scan = Scan { spans_lines: true, ..Scan::default() };
+        Self { bytes, unread, whole, line, layout, scan, ..Self::new(name, offset) }
     }
 
     pub(super) fn unread(&self) -> Unread {
@@ -153,7 +154,7 @@ impl LineBuffer {
 
     /// Makes a line of what follows the last newline, because no more will come.
     pub fn end(&mut self) {
-        (self.whole, self.scan) = (self.unread.end, Scan::default());
+        (self.whole, self.scan) = (self.unread.end, self.scan.restarted());
     }
 
     /// Like `end`, for a writer that was cut off, perhaps in the middle of a character.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr_iter, memrchr};
 use serde::{Deserialize, Serialize};
 
 use super::{LineBuffer, MAX_LINE, MAX_TAKE, line_at};
-use crate::formats::csv::cells::Scan;
+use crate::formats::csv::cells::{Scan, find};
 use crate::formats::csv::table::Table;
 use crate::lines::gzip;
 
@@ -24,20 +24,6 @@ pub(crate) struct Layout {
 /// Tells the layout from the start of an input, or says that it needs more. It is told when there
 /// is no more, and then needs none.
 pub(crate) type Survey = Arc<dyn Fn(&str, bool) -> Result<Option<Layout>> + Send + Sync>;
-
-impl Layout {
-    /// The length of the first of these whole rows, which start at `offset`.
-    #[inline]
-    fn first_row(&self, bytes: &[u8], offset: u64) -> usize {
-        let mut scan = Scan::default();
-        let end = match &self.table {
-            _ if offset < self.body => Some(bytes.len().min((self.body - offset) as usize)),
-            Some(it) => scan.next_row(bytes, &[it.delimiter], self.newline).then_some(scan.at),
-            None => memchr(b'\n', bytes).map(|newline| newline + 1),
-        };
-        end.unwrap_or(bytes.len())
-    }
-}
 
 /// Finds out on which line a row is, when an error needs that.
 pub(crate) struct RowLine<'a> {
@@ -61,6 +47,22 @@ impl RowLine<'_> {
 }
 
 impl LineBuffer {
+    /// Where the whole row ends that starts `at` so many unread bytes.
+    #[inline(always)]
+    fn row_end(&self, layout: &Layout, at: usize) -> usize {
+        let bytes = &self.bytes[self.unread.start..self.whole];
+        let end = match &layout.table {
+            _ if self.offset + (at as u64) < layout.body => (layout.body - self.offset) as usize,
+            Some(table) if self.scan.spans_lines => {
+                let mut scan = Scan { at, ..Scan::default() };
+                let found = scan.next_row(bytes, &[table.delimiter], layout.newline);
+                if found { scan.at } else { bytes.len() }
+            }
+            _ => find(bytes, at, layout.newline, layout.newline) + 1,
+        };
+        end.min(bytes.len())
+    }
+
     /// The layout. There must be a whole row.
     pub fn layout(&mut self, survey: &Survey) -> Result<&Layout> {
         // Without a layout, rows are whole only because the input has ended.
@@ -109,7 +111,11 @@ impl LineBuffer {
 
     /// An empty buffer for the same input, whose next row starts at `offset`.
     pub(in crate::lines) fn moved_to(&self, offset: u64) -> Self {
-        Self { layout: self.layout.clone(), ..Self::new(self.name.clone(), offset) }
+        Self {
+            layout: self.layout.clone(),
+            scan: self.scan.restarted(),
+            ..Self::new(self.name.clone(), offset)
+        }
     }
 
     /// Drops the whole rows that start before offset `before`. The layout must be known.
@@ -122,7 +128,7 @@ impl LineBuffer {
             && length < bytes.len()
             && self.offset + (length as u64) < before
         {
-            length += layout.first_row(&bytes[length..], self.offset + length as u64);
+            length = self.row_end(layout, length);
         }
         self.advance(length, self.lines_in(length));
     }
@@ -139,7 +145,7 @@ impl LineBuffer {
         let bytes = &self.bytes[self.unread.start..self.whole];
         let (mut ends, mut count, mut length) = ([0; MAX_TAKE], 0, 0);
         while count < most && length < bytes.len() && self.offset + (length as u64) < before {
-            length += layout.first_row(&bytes[length..], self.offset + length as u64);
+            length = self.row_end(layout, length);
             ends[count] = length;
             count += 1;
         }
