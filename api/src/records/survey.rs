@@ -124,7 +124,7 @@ fn rows<'a>(
             true => scan.at,
             false => Some(text.len()).filter(|&end| ended && end > start)?,
         };
-        next_line += memchr_iter(newline, text[start..end].as_bytes()).count();
+        next_line += memchr_iter(newline, &text.as_bytes()[start..end]).count();
         Some(Row { text: text[start..end].trim_end_matches(['\r', '\n']), line, start, end })
     })
 }

@@ -30,9 +30,9 @@ impl<T: Tuple + ?Sized> Stream<T> {
     pub fn write_file(&self, name: &str, path: impl Into<PathBuf>, format: impl Encode<T>) -> Sink {
         let path = path.into();
         self.global().sink_with(name, move |_| {
-            let (text, end, is_device, tracked, finished) = Default::default();
+            let (text, end, device, tracked, finished) = Default::default();
             let (path, format) = (path.clone(), Format::encoder(format.clone()));
-            Ok(OneFile { path, format, text, end, is_device, tracked, finished })
+            Ok(OneFile { path, format, text, end, device, tracked, finished })
         })
     }
 }
@@ -43,8 +43,8 @@ struct OneFile<T: ?Sized> {
     text: String,
     /// Where the next addition goes.
     end: Addition,
-    /// Whether it is something like `/dev/null` or a pipe, which keeps nothing to look at.
-    is_device: bool,
+    /// The file, if it is something like `/dev/null` or a pipe, which keeps nothing to look at.
+    device: Option<File>,
     /// Whether lines are committed ahead of checkpoints, so that a resume may find more.
     tracked: bool,
     finished: bool,
@@ -98,9 +98,8 @@ impl<T: ?Sized> OneFile<T> {
     /// Writes what the file lacks of `addition`.
     fn add(&self, addition: &Addition) -> Result<()> {
         let failed = || cannot("write", &self.path);
-        if self.is_device {
-            let device = File::options().append(true).open(&self.path);
-            return device.and_then(|mut it| it.write_all(&addition.bytes)).with_context(failed);
+        if let Some(mut device) = self.device.as_ref() {
+            return device.write_all(&addition.bytes).with_context(failed);
         }
         ensure!(self.length() >= addition.offset, self.not_ours());
         let file =
@@ -127,12 +126,16 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for OneFile<T> {
         let (name, folder) = (self.path.display(), self.folder()?);
         ensure!(!self.path.is_dir(), "{name} is a folder: give the name of a file");
         ensure!(folder.is_dir(), "cannot create {name}: there is no folder {}", folder.display());
-        self.is_device = self.path.exists() && !self.path.is_file();
+        if self.path.exists() && !self.path.is_file() {
+            let device = File::options().append(true).open(&self.path);
+            self.device = Some(device.with_context(|| cannot("write", &self.path))?);
+            return Ok(());
+        }
         ensure!(
-            context.resumes() || context.is_arriving() || self.is_device || self.length() == 0,
+            context.resumes() || context.is_arriving() || self.length() == 0,
             "{name} exists already: remove it, or choose another file"
         );
-        if self.is_device { Ok(()) } else { Folders::of(context)?.write_file(&folder, &self.path) }
+        Folders::of(context)?.write_file(&folder, &self.path)
     }
 
     fn write(&mut self, tuple: &T) -> Result<()> {
@@ -178,7 +181,7 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for OneFile<T> {
     }
 
     fn recover(&mut self, _: u64) -> Result<()> {
-        if self.is_device || (self.end.offset == 0 && self.length() == 0) {
+        if self.device.is_some() || (self.end.offset == 0 && self.length() == 0) {
             return Ok(());
         }
         self.add(&self.end).map_err(permanent)?;

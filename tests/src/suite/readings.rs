@@ -94,6 +94,8 @@ fn kills_and_a_stop_leave_each_late_row_once_and_lose_no_window() {
             readings(folder.path(), &format!("{flags} --threads {threads}")).spawn().unwrap();
         if round < 4 {
             wait_until(|| length() > before + 500 || child.try_wait().unwrap().is_some());
+        }
+        if round < 4 && child.try_wait().unwrap().is_none() {
             signal(child.id(), if round == 0 { Signal::INT } else { Signal::KILL });
         }
         let ended = child.wait_with_output().unwrap();

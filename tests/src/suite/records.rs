@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use koel::formats::Csv;
-use koel::{Data, Guarantee, Records, Retries, Topology};
+use koel::{At, Data, EventTime, Guarantee, Records, Retries, Timestamp, Topology, Tumbling};
 use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
 use tempfile::tempdir;
@@ -276,4 +277,37 @@ fn a_followed_file_keeps_its_header_and_its_open_quote_through_a_resume() {
     run.control().stop();
     outcome(run).unwrap();
     assert_eq!(out.take(), [sale(2, "a\nb", 3.0), sale(3, "jam", 4.5)]);
+}
+
+#[test]
+fn a_followed_file_that_has_gone_quiet_holds_no_window_open() {
+    let folder = tempdir().unwrap();
+    for (name, rows) in [("busy", "5,a\n200,a\n"), ("quiet", "1,a\n"), ("unfinished", "300")] {
+        fs::write(folder.path().join(name), rows).unwrap();
+    }
+    let topology = Topology::new().threads(2);
+    let counts = topology
+        .spout(
+            "in",
+            Records::<(i64, char)>::csv([folder.path()])
+                .dialect(Csv::new().delimiter(','))
+                .follow(true),
+        )
+        .map("timed", |&(seconds, value)| At { time: Timestamp::from_secs(seconds), value })
+        .event_time(
+            "clock",
+            EventTime::lateness(Duration::ZERO).idle_after(Duration::from_millis(50)),
+        )
+        .group_by(|it| &it.value)
+        .window(Tumbling::of(Duration::from_secs(60)))
+        .count("count")
+        .map("value", |count| count.value)
+        .collect("out");
+    let run = topology.start().unwrap();
+    wait_until(|| counts.look(<[_]>::len) == 1);
+    append(&folder.path().join("unfinished"), ",a\n301,a\n");
+    wait_until(|| counts.look(<[_]>::len) == 2);
+    run.control().stop();
+    outcome(run).unwrap();
+    assert_eq!(counts.take(), [2, 1]);
 }
