@@ -21,6 +21,10 @@ struct ApiGuide;
 struct Guarantees;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/time.md")]
+struct Time;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/mesh.md")]
 struct Mesh;
 

@@ -6,13 +6,15 @@ use std::task::{self, Poll, Waker};
 
 use anyhow::{Result, anyhow};
 use koel_engine::{
-    Context, Counter, ExecutorState, Log, Next, Output, Replayable, Resume, Spout, permanent,
+    Context, Counter, ExecutorState, Log, Next, Output, Partition, Replayable, Resume, Spout,
+    permanent,
 };
 use koel_mesh::{
-    Batch, Client, Contents, Cursors, Delivery, Error, Excerpt, Follower, Pattern, Start,
+    Batch, Client, Contents, Cursors, Delivery, Error, Excerpt, Pattern, Receiver, Start,
     Subscriber, Subscription, Topic,
 };
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Event, judged};
 
@@ -20,6 +22,11 @@ fn emit(topic: &Topic, mut batch: Batch, out: &mut Output<Event>) {
     while let Some(bytes) = batch.pop() {
         out.emit_owned(Event { topic: topic.clone(), bytes });
     }
+}
+
+/// Each topic of a durable subscription is a partition.
+fn partition(topic: &Topic) -> u64 {
+    xxh3_64(topic.as_str().as_bytes())
 }
 
 /// It waits for a master that is down.
@@ -38,7 +45,9 @@ pub struct Durable {
     start: Start,
     cursors: Cursors,
     /// It starts with the first call of `next`, when the cursors are known.
-    follower: Option<Follower>,
+    follower: Option<Receiver<Option<Excerpt>>>,
+    /// The topics that event time waits for from the start. Some may have no cursor yet.
+    unread: Vec<Topic>,
     /// Holds where "now" was, until a checkpoint does.
     log: Option<Arc<dyn Log>>,
     /// There is none if events must not be skipped.
@@ -81,6 +90,10 @@ impl Durable {
                 cursors
             }
         };
+        let unread = match context.has_event_time() {
+            true => first_cursors(&client, &subscription, start)?.into_keys().collect(),
+            false => Vec::new(),
+        };
         let expired = skips_expired.then(|| context.counter("expired events"));
         Ok(Self {
             client,
@@ -88,6 +101,7 @@ impl Durable {
             start,
             cursors,
             follower: None,
+            unread,
             log,
             expired,
             withheld: context.counter("withheld events"),
@@ -100,14 +114,27 @@ impl Durable {
 impl Spout for Durable {
     type Outputs = Output<Event>;
 
+    const PARTITIONED: bool = true;
+
     fn next(&mut self, out: &mut Output<Event>) -> Result<Next> {
-        let follow = || self.client.follow(self.subscription.clone(), self.cursors.clone());
+        if self.follower.is_none() {
+            self.unread
+                .iter()
+                .for_each(|topic| out.partition(partition(topic), Partition::Waiting));
+        }
+        let follow =
+            || self.client.follow_with_rests(self.subscription.clone(), self.cursors.clone());
         let polled = self
             .follower
             .get_or_insert_with(follow)
             .poll(&mut task::Context::from_waker(&self.waker));
         let Poll::Ready(excerpt) = polled else { return Ok(Next::Idle) };
-        let Excerpt { topic, offsets, contents } = excerpt.map_err(judged)?;
+        let Some(Excerpt { topic, offsets, contents }) = excerpt.map_err(judged)? else {
+            let topics = self.cursors.keys().chain(&self.unread);
+            topics.for_each(|topic| out.partition(partition(topic), Partition::CaughtUp));
+            return Ok(Next::More);
+        };
+        out.partition(partition(&topic), Partition::Reading);
         let lost = || Error::Expired(topic.clone(), offsets.clone());
         match (contents, &self.expired) {
             (Contents::Events(batch), _) => emit(&topic, batch, out),

@@ -26,14 +26,22 @@ pub fn programs() -> PathBuf {
                 "--features=koel-tests/fixture",
             ])
             .args(["--bin=koel", "--bin=koel-master", "--bin=koel-worker", "--bin=workloads"])
+            .args(["--bin=nexmark", "--bin=top-words", "--bin=drone-cargo"])
             .args((!cfg!(debug_assertions)).then_some("--release"));
         assert!(build.status().unwrap().success());
     });
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
 }
 
+/// The binary of an example, or of one of the whole topologies.
+pub fn program(name: &str) -> PathBuf {
+    Some(programs().join("examples").join(name))
+        .filter(|it| it.exists())
+        .unwrap_or(programs().join(name))
+}
+
 pub fn example(name: &str) -> Command {
-    let mut command = Command::new(programs().join("examples").join(name));
+    let mut command = Command::new(program(name));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

@@ -35,7 +35,8 @@ pub enum Partition {
     Waiting,
     /// The tuples that follow are from it.
     Reading,
-    /// It has just been found to have nothing new. If that lasts, it holds event time back no longer.
+    /// It has just been found to have nothing new. Once that is said again after some time, with no tuple
+    /// between, it holds event time back no longer. An idle spout is called again for that.
     CaughtUp,
     /// It will give no more.
     Ended,

@@ -121,19 +121,11 @@ impl Roster {
                 Next::Idle | Next::Wait(_) => self.note(id, Partition::CaughtUp, now),
             }
         }
-        if next != Next::Idle {
-            return None;
-        }
-        let due = Vec::from_iter(self.deadlines().filter(|&(_, due)| due <= now));
-        due.into_iter().for_each(|(id, _)| self.note(id, Partition::CaughtUp, now));
-        self.deadlines().map(|(_, due)| due).min()
-    }
-
-    fn deadlines(&self) -> impl Iterator<Item = (u64, Instant)> {
-        self.partitions.iter().filter_map(|(&id, standing)| match standing {
-            Standing::CaughtUp(since) => Some((id, since.checked_add(self.idle_after)?)),
+        let deadlines = self.partitions.values().filter_map(|standing| match standing {
+            Standing::CaughtUp(since) => since.checked_add(self.idle_after),
             _ => None,
-        })
+        });
+        (next == Next::Idle).then(|| deadlines.filter(|&due| due > now).min())?
     }
 }
 

@@ -53,13 +53,33 @@ impl Client {
     /// Reads the logs from `cursors` on, and a topic that has no cursor from its first event. To resume
     /// later, keep the end of each excerpt as its topic's cursor.
     pub fn follow(&self, subscription: Subscription, cursors: Cursors) -> Follower {
+        self.read_logs(subscription, cursors, |news| news)
+    }
+
+    /// Like [`follow`](Self::follow), with a `None` whenever all the logs have been read to their ends,
+    /// which is about once a second.
+    pub fn follow_with_rests(
+        &self,
+        subscription: Subscription,
+        cursors: Cursors,
+    ) -> Receiver<Option<Excerpt>> {
+        self.read_logs(subscription, cursors, Some)
+    }
+
+    fn read_logs<T: Send + 'static>(
+        &self,
+        subscription: Subscription,
+        cursors: Cursors,
+        item: Item<T>,
+    ) -> Receiver<T> {
         let (access, subscription) = (self.0.access.clone(), Arc::new(subscription.durable()));
-        Receiver::spawn(self, |sender| async move {
+        Receiver::spawn(self, move |sender| async move {
             let mut reading = Reading {
                 access,
                 subscription,
                 cursors,
                 sender,
+                item,
                 early: BTreeMap::new(),
                 early_cost: 0,
             };
@@ -69,17 +89,21 @@ impl Client {
     }
 }
 
-struct Reading {
+/// What the receiver is given, if anything, for an excerpt or for the end of the logs.
+type Item<T> = fn(Option<Excerpt>) -> Option<T>;
+
+struct Reading<T> {
     access: Arc<Access>,
     subscription: Arc<Subscription>,
     cursors: Cursors,
-    sender: Sender<Excerpt>,
+    sender: Sender<T>,
+    item: Item<T>,
     /// What the mesh has brought ahead of its turn, by topic and end, and the cost of that.
     early: BTreeMap<(Topic, u64), Excerpt>,
     early_cost: u64,
 }
 
-impl Reading {
+impl<T> Reading<T> {
     async fn run(&mut self) -> Result<std::convert::Infallible, Error> {
         loop {
             self.catch_up().await?;
@@ -159,7 +183,13 @@ impl Reading {
 
     async fn pass(&mut self, excerpt: Excerpt) {
         self.cursors.insert(excerpt.topic.clone(), excerpt.offsets.end);
-        let _ = self.sender.send(Ok(excerpt)).await;
+        self.tell(Some(excerpt)).await;
+    }
+
+    async fn tell(&mut self, news: Option<Excerpt>) {
+        if let Some(item) = (self.item)(news) {
+            let _ = self.sender.send(Ok(item)).await;
+        }
     }
 
     async fn catch_up(&mut self) -> Result<(), Error> {
@@ -171,6 +201,7 @@ impl Reading {
                 self.pass(excerpt).await;
             }
             if is_all {
+                self.tell(None).await;
                 return Ok(());
             }
         }

@@ -12,6 +12,7 @@ mod network;
 mod refusals;
 mod runners;
 mod sample;
+mod time;
 mod topics;
 
 use std::fs::{self, File};
@@ -23,7 +24,7 @@ use koel_rig::{Cluster, Daemon, Host};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::examples::{programs, ranking, seen};
+use super::examples::{program, programs, ranking, seen};
 use super::{lines_in, wait_until};
 
 const OFTEN: &str = "--checkpoint-interval=100ms";
@@ -44,7 +45,7 @@ fn master_on(host: &Host, flags: &[&str]) -> Cluster {
 }
 
 fn binary(name: &str) -> String {
-    programs().join("examples").join(name).display().to_string()
+    program(name).display().to_string()
 }
 
 /// A path in the cluster's folder, which all its workers share.

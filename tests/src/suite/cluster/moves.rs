@@ -15,7 +15,7 @@ fn homes(view: &TopologyView) -> Vec<(String, String)> {
 }
 
 /// Moves one to three executors whose names have `part` to other workers, so many times.
-fn shuffle(cluster: &Cluster, topology: &str, part: &str, times: usize) {
+pub fn shuffle(cluster: &Cluster, topology: &str, part: &str, times: usize) {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(5);
     let mut view = cluster.status(topology);
     for _ in 0..times {
@@ -41,7 +41,7 @@ fn shuffle(cluster: &Cluster, topology: &str, part: &str, times: usize) {
 }
 
 #[track_caller]
-fn assert_never_restarted(cluster: &Cluster, topology: &str) {
+pub fn assert_never_restarted(cluster: &Cluster, topology: &str) {
     let log = cluster.tell(&["logs", topology]);
     assert!(!log.contains("resuming from") && !log.contains("given up"), "{log}");
     assert_eq!(cluster.status(topology).figures.setbacks, [].into());

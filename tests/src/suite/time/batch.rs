@@ -112,9 +112,10 @@ fn through_roll_backs_and_rescales_with_timers_pending() {
             let out = add(&topology, query, widths, &seen, true);
             let run = topology.start().unwrap();
             if attempt < 3 {
-                let is_due =
-                    || seen.load(Ordering::Relaxed) >= 150 && run.metrics().checkpoints() > 1;
-                wait_until(|| is_due() || out.has_ended());
+                wait_until(|| seen.load(Ordering::Relaxed) >= 120 || out.has_ended());
+                // A stop that meets the failure would end the run with it.
+                let before = run.metrics().checkpoints();
+                wait_until(|| run.metrics().checkpoints() > before + 1 || out.has_ended());
                 run.control().stop();
             }
             let report = outcome(run).unwrap();

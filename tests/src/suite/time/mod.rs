@@ -1,5 +1,6 @@
 //! Event time, and the events that its tests share.
 
+pub mod applications;
 mod batch;
 mod late;
 mod queries;

@@ -89,17 +89,16 @@ macro_rules! with_kind {
 }
 pub(super) use with_kind;
 
+type Values = Vec<Box<dyn Debug>>;
+
 fn row(fields: impl Debug) -> String {
     format!("{fields:?}")
 }
 
-fn rows<K: Data + Debug, A: Data, B: Debug>(
+fn rows<K: Data + Debug, A: Data, B: Debug + 'static>(
     results: Stream<Windowed<K, A>>,
     show: fn(&A) -> B,
-) -> Stream<String>
-where
-    B: 'static,
-{
+) -> Stream<String> {
     results.map("row", move |Windowed { window, key, value, .. }| {
         row((key, window.start.as_secs(), window.end.as_secs(), show(value)))
     })
@@ -231,7 +230,7 @@ impl Query {
 
     /// The rows in order.
     pub fn expected(self, events: &[Event]) -> Vec<String> {
-        let each = |shape: Shape, show: &dyn Fn(&[Event]) -> Vec<Box<dyn Debug>>| {
+        let each = |shape: Shape, show: &dyn Fn(&[Event]) -> Values| {
             Vec::from_iter(shape.windows(events).into_iter().flat_map(
                 |((key, start, end), events)| {
                     show(&events).into_iter().map(move |value| row((key, start, end, value)))

@@ -199,3 +199,22 @@ fn a_fast_partition_is_kept_near_a_slow_one() {
     assert_eq!(total.load(Relaxed), 1_001_000);
     assert!(lead.load(Relaxed) < 700_000, "{lead:?}");
 }
+
+#[test]
+fn each_topic_of_a_subscription_is_a_partition() {
+    let topics = tempfile::tempdir().unwrap();
+    for (topic, seconds) in
+        [("time.early", 0..30), ("time.late", 5000..5030), ("time.middle", 90..120)]
+    {
+        let topology = Topology::new().topics(topics.path());
+        topology.iter("events", seconds.map(event)).publish(topic);
+        run(topology);
+    }
+    let topology = Topology::new().topics(topics.path());
+    let events = topology.subscribe::<Event>("events", "time.*");
+    let counts =
+        tens(&events.event_time("clock", EventTime::lateness(seconds(0)).idle_after(SOON)));
+    let (counts, _run) = (counts.collect("counts"), topology.start().unwrap());
+    let closed = [0, 10, 20, 90, 100, 110, 5000, 5010].map(|start| (start, 10));
+    counts.wait_for(|counts| counts == closed);
+}
