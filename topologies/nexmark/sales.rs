@@ -105,7 +105,7 @@ impl KeyedBolt for Close {
             (&Trade::Bid(price), Some(open)) => open.bid(time, price),
             (&Trade::Bid(price), None) => {
                 // If its auction comes, that is before the watermark has passed the last of them.
-                let set = timers.iter().next().map_or(time, Timer::time);
+                let set = timers.next_event().unwrap_or(time);
                 timers.reset(Timer::Event(set.max(time + millis(1))));
                 early.push(At { time, value: price });
             }
@@ -152,7 +152,9 @@ impl KeyedBolt for Averages {
         _: &mut Self::Outputs,
     ) -> Result<()> {
         waiting.push(*sale);
-        timers.reset(timers.iter().fold(just_after(sale), Timer::min));
+        if timers.next_event().is_none_or(|next| next > sale.time) {
+            timers.reset(just_after(sale));
+        }
         Ok(())
     }
 

@@ -210,9 +210,14 @@ impl<K: Data, S: State> KeyedState<K, S> {
                     hash,
                     "the key function gave one tuple two different keys"
                 );
-                change(&mut groups[key_group(hash)], agenda, key, hash, |state| {
-                    execute(tuple, state)
-                })?;
+                change(
+                    &mut groups[key_group(hash)],
+                    agenda,
+                    key,
+                    hash,
+                    #[inline(always)]
+                    |state| execute(tuple, state),
+                )?;
                 if tuples.is_paused() {
                     return Ok(());
                 }

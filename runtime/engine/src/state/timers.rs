@@ -107,6 +107,12 @@ impl Timers {
         *self = Self::default();
     }
 
+    /// The time of the earliest timer in event time.
+    #[inline]
+    pub fn next_event(&self) -> Option<Timestamp> {
+        Some(self.first[0]).filter(|&time| time != NEVER)
+    }
+
     /// The timers in event time, earliest first, and then those in processing time.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Timer> {
