@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::time::Timestamp;
 
 /// How many tuples a sender may be ahead, at least.
-const SHORTEST: u64 = 1 << 17;
+const SHORTEST: u64 = 1 << 15;
 /// How long event time may stand still before the leash is doubled, and how long it must then have
 /// been moving before it is halved.
 const STALL: Duration = Duration::from_millis(100);
