@@ -194,7 +194,8 @@ impl fmt::Display for Engine {
     }
 }
 
-fn cargo_build(folder: &Path, target: &Path, args: &str) -> Outcome<()> {
+/// Builds optimised programs. `args` are words for `cargo build`.
+pub fn cargo_build(folder: &Path, target: &Path, args: &str) -> Outcome<()> {
     let mut cargo = Command::new("cargo");
     cargo.current_dir(folder).env("CARGO_TARGET_DIR", target);
     // Build scripts that watch these would rebuild between `cargo run` and a plain shell.

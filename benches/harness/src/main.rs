@@ -17,6 +17,7 @@ mod statistics;
 mod target;
 mod text;
 mod trial;
+mod windows;
 
 use std::{error::Error, process::ExitCode};
 
@@ -36,11 +37,12 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 /// Prints a table of its own.
 type Study = fn(Size) -> Outcome<()>;
 
-/// What has no peer, and runs in the harness. A filter that is one of these names runs it alone.
-const STUDIES: [(&str, Study); 3] = [
+/// What has no peer. A filter that is one of these names runs it alone.
+const STUDIES: [(&str, Study); 4] = [
     ("planner", planner::print),
     ("matching", mesh::matching::print),
     ("shapes", mesh::shapes::print),
+    ("windows", windows::print),
 ];
 
 /// The worker's, for the studies.

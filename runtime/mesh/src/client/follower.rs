@@ -108,17 +108,24 @@ impl<T> Reading<T> {
         loop {
             self.catch_up().await?;
             let (access, subscription) = (self.access.clone(), self.subscription.clone());
-            let mut opening =
-                std::pin::pin!(persist(Duration::MAX, || Feed::open(&access, &subscription)));
-            let feed = loop {
-                tokio::select! {
-                    feed = &mut opening => break feed?,
-                    () = tokio::time::sleep(SILENCE) => self.catch_up().await?,
-                }
+            // Both are polled all along. The opening may hold the connection's lock, which others need.
+            let feed = tokio::select! {
+                feed = persist(Duration::MAX, || Feed::open(&access, &subscription)) => feed?,
+                error = self.keep_catching_up() => return Err(error),
             };
             self.catch_up().await?;
             self.ride(feed).await?;
             (self.early, self.early_cost) = Default::default();
+        }
+    }
+
+    /// It may be cancelled.
+    async fn keep_catching_up(&mut self) -> Error {
+        loop {
+            tokio::time::sleep(SILENCE).await;
+            if let Err(error) = self.catch_up().await {
+                return error;
+            }
         }
     }
 
@@ -182,13 +189,10 @@ impl<T> Reading<T> {
     }
 
     async fn pass(&mut self, excerpt: Excerpt) {
+        let Ok(place) = self.sender.reserve().await else { return };
         self.cursors.insert(excerpt.topic.clone(), excerpt.offsets.end);
-        self.tell(Some(excerpt)).await;
-    }
-
-    async fn tell(&mut self, news: Option<Excerpt>) {
-        if let Some(item) = (self.item)(news) {
-            let _ = self.sender.send(Ok(item)).await;
+        if let Some(item) = (self.item)(Some(excerpt)) {
+            place.send(Ok(item));
         }
     }
 
@@ -201,7 +205,8 @@ impl<T> Reading<T> {
                 self.pass(excerpt).await;
             }
             if is_all {
-                self.tell(None).await;
+                // A receiver that is behind can wait for the next.
+                _ = (self.item)(None).map(|rest| self.sender.try_send(Ok(rest)));
                 return Ok(());
             }
         }

@@ -1,10 +1,11 @@
 //! Windows and joins against naive computations, whatever the arrival, parallelism and restarts.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use koel::Topology;
 use koel::test::Script;
+use koel::{Stream, Topology};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -13,6 +14,7 @@ use tempfile::tempdir;
 
 use super::queries::{Query, Shape, queries};
 use super::{Event, at, seconds};
+use crate::suite::resuming::copy_folder;
 use crate::suite::{QUICKLY, checkpointed, outcome, run, seeded, wait_until};
 
 /// Events in order of arrival, none more than `disorder` behind an earlier one.
@@ -78,7 +80,7 @@ fn add(
     [spouts, bolts]: [usize; 2],
     seen: &Arc<AtomicUsize>,
     fails: bool,
-) -> koel::test::Collected<String> {
+) -> Stream<String> {
     let (partitions, seen) = (partitions(), seen.clone());
     let events = topology.parallel_iter("events", move |share| partitions[share.index()].clone());
     let events = events.parallelism(spouts).try_map("pace", move |event| {
@@ -90,14 +92,14 @@ fn add(
         Ok(*event)
     });
     let events = events.retries(QUICKLY);
-    query.build(&events.event_time("clock", seconds(DISORDER)), bolts).collect("rows")
+    query.build(&events.event_time("clock", seconds(DISORDER)), bolts)
 }
 
 #[test]
 fn from_partitions_that_go_at_their_own_pace() {
     for (query, threads) in ALL.into_iter().zip([1, 2, 3].into_iter().cycle()) {
         let topology = Topology::new().threads(threads);
-        let rows = add(&topology, query, [3, 4 - threads], &Arc::default(), false);
+        let rows = add(&topology, query, [3, 4 - threads], &Arc::default(), false).collect("rows");
         assert_eq!(run(topology).late, 0);
         assert!(rows.sorted() == query.expected(&partitions().concat()), "{query:?}");
     }
@@ -109,7 +111,7 @@ fn through_roll_backs_and_rescales_with_timers_pending() {
         let (state, mut rows) = (tempdir().unwrap(), Vec::new());
         for (attempt, widths) in [[3, 2], [2, 5], [4, 1], [1, 3]].into_iter().enumerate() {
             let (topology, seen) = (checkpointed(state.path()).threads(2), Arc::default());
-            let out = add(&topology, query, widths, &seen, true);
+            let out = add(&topology, query, widths, &seen, true).collect("rows");
             let run = topology.start().unwrap();
             if attempt < 3 {
                 wait_until(|| seen.load(Ordering::Relaxed) >= 120 || out.has_ended());
@@ -124,5 +126,39 @@ fn through_roll_backs_and_rescales_with_timers_pending() {
         }
         rows.sort();
         assert!(rows == query.expected(&partitions().concat()), "{query:?}");
+    }
+}
+
+/// With `KOEL_NEW_SAMPLE` set, it first writes the samples that are missing.
+#[test]
+fn the_stored_sample_of_every_window_and_join_opens_whole() {
+    let weigh = |row: &String| {
+        row.bytes().fold(0_u64, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte))
+    };
+    for (number, query) in ALL.into_iter().enumerate() {
+        let start = |state: &Path, widths, seen: &Arc<AtomicUsize>| {
+            let topology = Topology::new().threads(2).state(state);
+            let rows = add(&topology, query, widths, seen, false).group_by_value(|_| 0_u8);
+            let sum = rows.aggregate("sum", weigh, |sum, more| *sum = sum.wrapping_add(*more));
+            (sum.collect("out"), topology.start().unwrap())
+        };
+        let (sample, state) =
+            (PathBuf::from(format!("samples/time-1/{number}")), tempdir().unwrap());
+        if std::env::var_os("KOEL_NEW_SAMPLE").is_some() && !sample.exists() {
+            let seen = Arc::default();
+            let (_, run) = start(&sample, [3, 2], &seen);
+            wait_until(|| seen.load(Ordering::Relaxed) >= 300);
+            run.control().stop();
+            outcome(run).unwrap();
+        }
+        copy_folder(&sample, state.path());
+        let (sum, run) = start(state.path(), [2, 3], &Arc::default());
+        assert!((1..700).contains(&outcome(run).unwrap().emitted["events"]));
+        let rows = query.expected(&partitions().concat());
+        assert_eq!(
+            sum.take(),
+            [(0, rows.iter().map(weigh).fold(0, u64::wrapping_add))],
+            "{query:?}"
+        );
     }
 }
