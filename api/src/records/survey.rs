@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::formats::Csv;
 use crate::formats::csv::cells::{Cells, Scan};
+use crate::formats::csv::numbers::Spellings;
 use crate::formats::csv::shape::Shape;
 use crate::formats::csv::table::{Reader, Table, field_for};
 use crate::lines::Layout;
@@ -46,7 +47,11 @@ pub(super) fn survey<T: DeserializeOwned>(
     if first.is_empty() {
         return Ok(ended.then_some(json));
     }
-    let csv = formats.csv.as_ref().filter(|_| !(formats.json && first.starts_with(['{', '['])));
+    // A title may be in brackets, but no record of a struct is.
+    let (shape, inside) = (Shape::of::<T>(), first.strip_prefix('[').map(str::trim_ascii_start));
+    let is_list = |inside: &str| !matches!(shape, Shape::Struct { .. }) || inside.starts_with('{');
+    let is_json = first.starts_with('{') || inside.is_some_and(is_list);
+    let csv = formats.csv.as_ref().filter(|_| !(formats.json && is_json));
     let Some(csv) = csv else { return Ok(Some(json)) };
     let Some(newline) = newline(text.as_bytes(), ended || text.len() > BYTES) else {
         return Ok(None);
@@ -59,7 +64,7 @@ pub(super) fn survey<T: DeserializeOwned>(
     let rows = rows(text, &delimiters, newline, ended).skip(skipped);
     let rows = Vec::from_iter(rows.filter(|row| !is_blank(row.text, &delimiters)));
     let last = ended || rows.len() > ROWS || text.len() > BYTES;
-    let search = Search { csv, shape: Shape::of::<T>(), delimiters, rows, last };
+    let search = Search { csv, shape, delimiters, rows, last };
     let found = match search.shape {
         _ if search.rows.is_empty() && ended => None,
         Shape::Struct { names, .. } => match search.by_names::<T>(names, formats.json)? {
@@ -73,6 +78,7 @@ pub(super) fn survey<T: DeserializeOwned>(
     let Some((body, mut reader)) = found else {
         return Ok(Some(Layout { body: start.len() as u64, ..json }));
     };
+    search.check_thousands::<T>(reader.table(), body)?;
     // Executors that start further on must take the same decimal mark.
     for row in search.rows.iter().filter(|row| row.start >= body) {
         if reader.table().knows_decimal_mark() {
@@ -205,13 +211,16 @@ impl Search<'_> {
         }
         match (best, missing) {
             _ if !self.last => Ok(Finding::TooEarly),
-            (Some(best), None) => self.accept::<T>(&best),
+            // With no row below it to show that it is the header, it may as well be a footer.
+            (Some(best), None) if best.row == 0 || best.row + 1 < self.rows.len() => {
+                self.accept::<T>(&best)
+            }
             (Some(best), Some(field)) => bail!(
                 "the header on line {} has no column `{field}`: it has {}",
                 self.rows[best.row].line,
                 listed(&best.cells)
             ),
-            (None, _) => bail!(
+            _ => bail!(
                 "there is no CSV header with the columns {} in the first {ROWS} rows{}",
                 listed(fields),
                 if json { ", and it is not JSON Lines" } else { "" }
@@ -222,17 +231,40 @@ impl Search<'_> {
     /// What is above the header is left out, so it must not be data.
     fn accept<T: DeserializeOwned>(&self, header: &Candidate) -> Result<Finding> {
         let reader = || self.reader(header.delimiter, Some(&header.cells));
-        let (mut trial, Row { line, end, .. }) = (reader()?, &self.rows[header.row]);
-        // A spreadsheet pads a title with empty cells, which fields of text would take.
-        let filled = |row: &Row| row.text.trim_end_matches(header.delimiter as char).len();
+        let Row { line, end, text, .. } = &self.rows[header.row];
+        ensure!(
+            !text.split('"').step_by(2).any(|unquoted| unquoted.contains(['\r', '\n'])),
+            "line {line} and those after it end in another way than the first: use one of LF, CRLF and CR"
+        );
         let is_data = |row: &&Row| {
-            row.text[..filled(row)].contains(header.delimiter as char)
-                && trial.read::<T>(row.text).is_ok()
+            // A spreadsheet pads a title with empty cells, which fields of text would take.
+            let cuts = self
+                .cuts(row.text)
+                .filter(|(_, cells)| cells.iter().skip(1).any(|it| !it.is_empty()));
+            let mut readers = cuts.flat_map(|(delimiter, _)| {
+                [Some(&header.cells[..]), None].map(|header| self.reader(delimiter, header))
+            });
+            readers.any(|reader| reader.is_ok_and(|mut it| it.read::<T>(row.text).is_ok()))
         };
         if let Some(data) = self.rows[..header.row].iter().find(is_data) {
             bail!("line {} looks like data, but is above the header on line {line}", data.line);
         }
         Ok(Finding::Header((*end, reader()?)))
+    }
+
+    /// Refuses the rows from `body` on if their dots look like thousands separators.
+    fn check_thousands<T: DeserializeOwned>(&self, table: &Table, body: usize) -> Result<()> {
+        let mut seen = Spellings::default();
+        for row in self.rows.iter().filter(|row| row.start >= body).take(ROWS) {
+            let mut reader = self.reader(table.delimiter, table.header.as_deref())?;
+            _ = reader.read::<T>(row.text);
+            seen.add(reader.table().spellings());
+        }
+        ensure!(
+            !seen.suggest_thousands(),
+            "its numbers are spelt like `950` and `1.050`, so a dot may be a decimal mark or a thousands separator: write them with no thousands separators, or all with decimals"
+        );
+        Ok(())
     }
 
     /// With no names to look for, the first row tells the delimiter. For a map it is the header.

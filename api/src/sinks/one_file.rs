@@ -131,8 +131,11 @@ impl<T: Tuple + ?Sized> TwoPhaseSink for OneFile<T> {
             self.device = Some(device.with_context(|| cannot("write", &self.path))?);
             return Ok(());
         }
+        let header = self.format.header();
+        let has_no_rows = self.length() <= header.len() as u64
+            && std::fs::read(&self.path).map_or(true, |text| header.as_bytes().starts_with(&text));
         ensure!(
-            context.resumes() || context.is_arriving() || self.length() == 0,
+            context.resumes() || context.is_arriving() || has_no_rows,
             "{name} exists already: remove it, or choose another file"
         );
         Folders::of(context)?.write_file(&folder, &self.path)

@@ -1,7 +1,7 @@
 //! Comma-separated values, as spreadsheets write and read them.
 
 pub(crate) mod cells;
-mod numbers;
+pub(crate) mod numbers;
 mod read;
 pub(crate) mod shape;
 pub(crate) mod table;

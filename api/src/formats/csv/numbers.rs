@@ -15,12 +15,55 @@ pub(super) struct DecimalMark {
     mark: AtomicU8,
     /// Whether `1,234` is a fraction if nothing else tells, as it is between semicolons.
     comma_is_usual: bool,
+    /// Those of the numbers up to the first with a mark.
+    #[serde(skip)]
+    pub seen: Spellings,
+}
+
+/// The ways in which some numbers are spelt.
+#[derive(Default)]
+pub(crate) struct Spellings(AtomicU8);
+
+impl Spellings {
+    const WHOLE: u8 = 1;
+    /// Like `1.050`.
+    const GROUPED: u8 = 2;
+    /// With a mark that cannot be between thousands.
+    const FRACTION: u8 = 4;
+
+    pub fn add(&mut self, other: &Self) {
+        *self.0.get_mut() |= other.0.load(Relaxed);
+    }
+
+    /// Fractions are written with a fixed number of places, or with no zeros at their end.
+    pub fn suggest_thousands(&self) -> bool {
+        self.0.load(Relaxed) == Self::WHOLE | Self::GROUPED
+    }
+
+    fn note(&self, cell: &str) {
+        let spelling = match cell.split_once(['.', ',']) {
+            None => Self::WHOLE,
+            Some((before, after)) if cell.contains(',') || !may_be_thousands(before, after) => {
+                Self::FRACTION
+            }
+            Some((_, after)) => {
+                if after.ends_with('0') {
+                    Self::GROUPED
+                } else {
+                    0
+                }
+            }
+        };
+        if self.0.load(Relaxed) & spelling != spelling {
+            self.0.fetch_or(spelling, Relaxed);
+        }
+    }
 }
 
 impl DecimalMark {
     pub fn new(given: Option<char>, delimiter: u8) -> Self {
         let mark = given.or((delimiter == b',').then_some('.')).map_or(0, |mark| mark as u8);
-        Self { mark: mark.into(), comma_is_usual: delimiter == b';' }
+        Self { mark: mark.into(), comma_is_usual: delimiter == b';', seen: Spellings::default() }
     }
 
     pub fn is_known(&self) -> bool {
@@ -36,6 +79,9 @@ impl DecimalMark {
     }
 
     fn other_float<F: FromStr>(&self, cell: &str, known: u8) -> Result<F, RowError> {
+        if known == 0 {
+            self.seen.note(cell);
+        }
         let Some(at) = cell.bytes().position(|byte| matches!(byte, b'.' | b',')) else {
             return cell.parse().map_err(|_| not_a("number", cell));
         };

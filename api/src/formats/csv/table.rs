@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Csv;
 use super::cells::Cells;
-use super::numbers::DecimalMark;
+use super::numbers::{DecimalMark, Spellings};
 use super::read::{Row, RowError};
 use super::shape::Shape;
 
@@ -24,6 +24,10 @@ pub(crate) struct Table {
 impl Table {
     pub fn new(csv: &Csv, delimiter: u8, header: Option<Vec<String>>) -> Self {
         Self { delimiter, header, mark: DecimalMark::new(csv.decimal_mark, delimiter) }
+    }
+
+    pub fn spellings(&self) -> &Spellings {
+        &self.mark.seen
     }
 
     pub fn knows_decimal_mark(&self) -> bool {
@@ -83,7 +87,9 @@ impl Reader {
     #[inline]
     pub fn read<T: DeserializeOwned>(&mut self, row: &str) -> Result<T, RowError> {
         let read = self.cells.cut(row).and_then(|()| {
-            if self.table.header.as_ref().is_some_and(|it| it.len() != self.cells.len()) {
+            if self.table.header.as_ref().is_some_and(|it| {
+                it.len() != self.cells.len() || it.last().is_some_and(String::is_empty)
+            }) {
                 self.check_width(row)?;
             }
             let (cells, keys, mark) = (&self.cells, self.keys.as_deref(), &self.table.mark);
@@ -97,7 +103,13 @@ impl Reader {
         let (has, columns) = (self.cells.len(), self.table.header.as_ref().map_or(0, Vec::len));
         let needed = self.keys.iter().flatten().last().map_or(0, |(column, _)| column + 1);
         if has >= needed && self.cells.all(row).skip(columns).all(str::is_empty) {
-            return Ok(());
+            let is_fraction =
+                |cell: &str| self.table.delimiter == b',' && cell.parse::<u64>().is_ok();
+            return match self.cells.all(row).nth(needed).is_some_and(is_fraction) {
+                true => Err(RowError::new("it has no column, and may follow a decimal comma")
+                    .in_cell(needed)),
+                false => Ok(()),
+            };
         }
         let cause = format!("the header has {columns} cells, and this row has {has}");
         Err(if has < needed { RowError::new(cause).in_cell(has) } else { RowError::new(cause) })
@@ -109,6 +121,11 @@ impl Reader {
         let row = row.trim_start_matches('\u{feff}');
         self.cells.cut(row).is_ok()
             && (self.cells.all(row).all(str::is_empty)
-                || self.table.header.as_ref().is_some_and(|it| self.cells.all(row).eq(it)))
+                || self.table.header.as_ref().is_some_and(|it| {
+                    self.cells
+                        .all(row)
+                        .map(str::to_lowercase)
+                        .eq(it.iter().map(|it| it.to_lowercase()))
+                }))
     }
 }
