@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use koel::formats::{Csv, Json};
-use koel::{Records, Stdout, Timed, Timestamp, Topology, Tumbling, Windowed};
+use koel::{Records, Stdout, Timed, Timestamp, Topology, Tumbling, Windowed, anyhow, permanent};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 #[global_allocator]
@@ -58,6 +58,22 @@ struct Stats {
     min: f64,
     max: f64,
     sum: f64,
+    /// What rounding has left out of the sum. With it the mean does not depend on the rows' order.
+    rest: f64,
+}
+
+impl Stats {
+    fn of(&Reading { value, .. }: &Reading) -> Self {
+        Self { count: 1, min: value, max: value, sum: value, rest: 0.0 }
+    }
+
+    fn merge(&mut self, more: &Self) {
+        let sum = self.sum + more.sum;
+        let added = sum - self.sum;
+        self.rest += (self.sum - (sum - added)) + (more.sum - added) + more.rest;
+        (self.count, self.sum) = (self.count + more.count, sum);
+        (self.min, self.max) = (self.min.min(more.min), self.max.max(more.max));
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -77,22 +93,17 @@ fn main() -> ExitCode {
         .event_time("clock", args.lateness)
         .group_by(|reading| &reading.sensor)
         .window(Tumbling::of(args.window))
-        .uncombined() // floats are added in the file's order, so each run gives the same mean
-        .aggregate(
-            "stats",
-            |&Reading { value, .. }| Stats { count: 1, min: value, max: value, sum: value },
-            |all, more| {
-                (all.count, all.sum) = (all.count + more.count, all.sum + more.sum);
-                (all.min, all.max) = (all.min.min(more.min), all.max.max(more.max));
-            },
-        );
-    if let Some(file) = args.late {
-        let late = stats.late::<Reading>();
-        match file.extension().is_some_and(|ending| ending == "jsonl") {
-            true => late.write_file("late", file, Json),
-            false => late.write_file("late", file, Csv::new()),
-        };
-    }
+        .aggregate("stats", Stats::of, Stats::merge);
+    let late = stats.late::<Reading>();
+    match args.late {
+        Some(file) if file.extension() == Some("jsonl".as_ref()) => late.write_file("late", file, Json),
+        Some(file) => late.write_file("late", file, Csv::new()),
+        None => late.for_each("late", |Reading { time, sensor, .. }| {
+            Err(permanent(anyhow!(
+                "the row of sensor {sensor:?} at {time} is late: raise --lateness, or set such rows aside with --late FILE"
+            )))
+        }),
+    };
     // Results have event time too, so a second window can gather all sensors to sort them.
     let windows = stats.group_by_value(|_| ()).window(Tumbling::of(args.window)).collect("gather");
     windows.flat_map("sort", |all| rows(&all.value)).sink("report", Stdout::csv());
@@ -101,8 +112,15 @@ fn main() -> ExitCode {
 
 fn rows(sensors: &[Windowed<String, Stats>]) -> Vec<Row> {
     let mut rows = Vec::from_iter(sensors.iter().map(|Windowed { window, key, value, .. }| {
-        let (Stats { count, min, max, sum }, sensor) = (*value, key.clone());
-        Row { window_start: window.start, sensor, count, min, max, mean: sum / count as f64 }
+        let (Stats { count, min, max, sum, rest }, sensor) = (*value, key.clone());
+        Row {
+            window_start: window.start,
+            sensor,
+            count,
+            min,
+            max,
+            mean: (sum + rest) / count as f64,
+        }
     }));
     rows.sort_by(|one, other| one.sensor.cmp(&other.sensor));
     rows

@@ -12,7 +12,8 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{FuturesOrdered, FuturesUnordered, Stream as AsyncStream, StreamExt};
 use koel_engine::{
-    Anchor, Bolt, Context, Data, ErrorPolicy, Feed, Next, Output, Spout, Tuple, anchored, caught,
+    Anchor, Bolt, Context, Data, ErrorPolicy, Feed, Mark, Next, Output, Spout, Tuple, anchored,
+    caught,
 };
 
 use crate::stream::Stream;
@@ -152,9 +153,15 @@ struct AsyncBolt<T: Tuple + ?Sized, U, Q> {
     calls: Q,
     under_way: usize,
     limit: usize,
-    /// What a fused step emitted in one call, beyond the limit.
-    waiting: VecDeque<(T::Owned, Anchor)>,
+    /// What a fused step emitted in one call, beyond the limit or behind a mark.
+    waiting: VecDeque<Waiting<T::Owned>>,
     waker: Waker,
+}
+
+enum Waiting<T> {
+    Tuple(T, Anchor),
+    /// News of a partition, which must stay between the same two tuples.
+    Mark(Mark),
 }
 
 impl<T: Tuple + ?Sized, U: Data, Q: Calls<U>> Bolt for AsyncBolt<T, U, Q> {
@@ -168,18 +175,34 @@ impl<T: Tuple + ?Sized, U: Data, Q: Calls<U>> Bolt for AsyncBolt<T, U, Q> {
     }
 
     fn execute_owned(&mut self, tuple: T::Owned, out: &mut Output<U>) -> Result<()> {
-        self.waiting.push_back((tuple, Anchor::current()));
+        self.waiting.push_back(Waiting::Tuple(tuple, Anchor::current()));
         self.poll(out).map(|_| ())
+    }
+
+    fn mark(&mut self, mark: Mark, _: &mut Output<U>) -> Result<Option<Mark>> {
+        if let Mark::Watermark(_) = mark {
+            return Ok(Some(mark));
+        }
+        self.waiting.push_back(Waiting::Mark(mark));
+        Ok(None)
     }
 
     /// Results are emitted even under back-pressure, so that no call's own timeout runs out while
     /// it is not being polled. The limit bounds how many that can be.
     fn poll(&mut self, out: &mut Output<U>) -> Result<Poll<()>> {
         loop {
-            let starting = self.waiting.len().min(self.limit - self.under_way);
-            let starts = self.waiting.drain(..starting);
-            self.calls.extend(starts.map(|(tuple, anchor)| (self.start)(tuple, anchor)));
-            self.under_way += starting;
+            while let Some(next) = self.waiting.pop_front_if(|next| match next {
+                Waiting::Tuple(..) => self.under_way < self.limit,
+                Waiting::Mark(_) => self.under_way == 0,
+            }) {
+                match next {
+                    Waiting::Tuple(tuple, anchor) => {
+                        self.calls.extend([(self.start)(tuple, anchor)]);
+                        self.under_way += 1;
+                    }
+                    Waiting::Mark(mark) => out.mark(mark),
+                }
+            }
             match self.calls.poll_next_unpin(&mut task::Context::from_waker(&self.waker)) {
                 Poll::Ready(Some(answer)) => {
                     self.under_way -= 1;
@@ -189,7 +212,7 @@ impl<T: Tuple + ?Sized, U: Data, Q: Calls<U>> Bolt for AsyncBolt<T, U, Q> {
                 }
                 Poll::Ready(None) => return Ok(Poll::Ready(())),
                 Poll::Pending => {
-                    if self.under_way == self.limit {
+                    if self.under_way == self.limit || !self.waiting.is_empty() {
                         out.hold_input();
                     }
                     return Ok(Poll::Pending);

@@ -75,6 +75,12 @@ pub trait KeyedBolt: 'static {
         None
     }
 
+    /// The settings that its state would be misread without.
+    #[doc(hidden)]
+    fn terms(&self) -> String {
+        String::new()
+    }
+
     /// Called for each key that has state when the run finishes, at the pace of the bolts downstream.
     fn finish_key(
         &mut self,
@@ -110,13 +116,9 @@ pub struct Stateful<B: KeyedBolt, X> {
 
 impl<B: KeyedBolt, X> Stateful<B, X> {
     pub(crate) fn new(bolt: B, key: X, context: &Context) -> Self {
-        Self {
-            bolt,
-            state: KeyedState::new(context),
-            key,
-            unfinished: None,
-            waker: context.waker(),
-        }
+        let mut state = KeyedState::new(context);
+        state.terms = bolt.terms();
+        Self { bolt, state, key, unfinished: None, waker: context.waker() }
     }
 }
 

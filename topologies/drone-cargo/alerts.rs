@@ -60,6 +60,9 @@ impl KeyedBolt for Watch {
     ) -> Result<()> {
         let Report { time, drone, .. } = *report;
         let track = track.or_insert_with(|| Track { heard: time, zone: None, is_lost: false });
+        if time < track.heard {
+            return Ok(());
+        }
         // In a replay, the report after a silence can come before the watermark that fires the timer.
         if time > track.heard + SILENCE {
             track.lose(drone, out);

@@ -47,6 +47,8 @@ pub fn add(reports: Stream<Report>) {
     };
     of("take-offs", Phase::TakeOff)
         .left_interval_join("flights", &of("deliveries", Phase::Delivery), Duration::ZERO, DEADLINE)
+        // Anyone may publish old reports again.
+        .drop_late()
         .group_by(|flight| &flight.left.depot)
         .window(Tumbling::of(PERIOD))
         .aggregate("totals", totals, |totals, more| {

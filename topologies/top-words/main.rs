@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use clap::Parser;
 use compact_str::CompactString;
-use koel::{At, Lines, Output, Sliding, Stdout, Timestamp, Topology, Windowed};
+use koel::{
+    At, Bolt, Context, Lines, Output, Result, Sliding, Stdout, Timestamp, Topology, Windowed,
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,21 +43,49 @@ struct Args {
 
 type Ranking = Windowed<(), Vec<(CompactString, u64)>>;
 
+const HEARTBEAT: Duration = Duration::from_millis(250);
+
+/// Gives each line its time.
+#[derive(Clone)]
+struct Stamp {
+    timestamps: bool,
+}
+
+impl Bolt for Stamp {
+    type Input = str;
+    type Outputs = Output<At<String>>;
+
+    fn open(&mut self, context: &mut Context) -> Result<()> {
+        context.tick_every(HEARTBEAT);
+        Ok(())
+    }
+
+    fn execute(&mut self, line: &str, out: &mut Self::Outputs) -> Result<()> {
+        let line = line.trim_ascii();
+        let (first, rest) = line.split_once([' ', '\t']).unwrap_or((line, ""));
+        match self.timestamps {
+            _ if line.is_empty() => {}
+            true => out.emit_owned(At { time: first.parse()?, value: rest.into() }),
+            false => out.emit_owned(At { time: Timestamp::now(), value: line.into() }),
+        }
+        Ok(())
+    }
+
+    /// The machine's time passes when no line comes, too.
+    fn tick(&mut self, out: &mut Self::Outputs) -> Result<()> {
+        out.emit_all(
+            (!self.timestamps).then(|| At { time: Timestamp::now(), value: String::new() }),
+        );
+        Ok(())
+    }
+}
+
 fn main() -> ExitCode {
     let (topology, Args { files, window, every, top, timestamps, lateness, follow }) =
         Topology::with_args();
     topology
         .spout("lines", Lines::new(files).follow(follow))
-        .bolt("stamp", move |line, out: &mut Output<At<String>>| {
-            let line = line.trim_ascii();
-            let (first, rest) = line.split_once([' ', '\t']).unwrap_or((line, ""));
-            match timestamps {
-                _ if line.is_empty() => {}
-                true => out.emit_owned(At { time: first.parse()?, value: rest.into() }),
-                false => out.emit_owned(At { time: Timestamp::now(), value: line.into() }),
-            }
-            Ok(())
-        })
+        .apply("stamp", Stamp { timestamps })
         .event_time("clock", lateness)
         .bolt("split", |line, out| {
             for word in line.value.split_ascii_whitespace() {

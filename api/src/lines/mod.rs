@@ -14,6 +14,7 @@ mod source;
 mod stretches;
 mod tail;
 mod throttle;
+mod turns;
 
 use std::path::PathBuf;
 

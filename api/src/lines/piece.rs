@@ -16,9 +16,18 @@ use super::stretches::{Stretch, Unpacked};
 const SKIPPED_AT_ONCE: usize = 16;
 
 /// The lines of a file that start within `bytes`. In gzip those are offsets in what is unpacked.
+#[derive(Clone)]
 pub(super) struct Piece {
     pub file: Listed,
     pub bytes: Range<u64>,
+    /// How much of the file counts as progress already.
+    counted: u64,
+}
+
+impl Piece {
+    pub fn new(file: Listed, bytes: Range<u64>) -> Self {
+        Self { file, bytes, counted: 0 }
+    }
 }
 
 enum Input {
@@ -66,6 +75,12 @@ impl Open {
                 stretch.unpacking_to(Unpacked { length: taken.end, all })
             }),
         }
+    }
+
+    /// Closes the file, and returns what has not been taken.
+    pub fn rest(self) -> Piece {
+        let bytes = self.buffer.offset()..self.piece.bytes.end;
+        Piece { bytes, counted: self.position, ..self.piece }
     }
 
     /// Reads until there is a line.
@@ -126,7 +141,8 @@ impl Open {
     }
 
     fn fill(&mut self, survey: Option<&Survey>, progress: &Counter) -> Result<()> {
-        let (before, Piece { file: listed, bytes }) = (self.position, &self.piece);
+        let Piece { file: listed, bytes, counted } = &self.piece;
+        let before = self.position.max(*counted);
         let read = match &mut self.input {
             Input::Plain(file) => {
                 let read = self.buffer.fill(file, survey)?.len();
@@ -146,7 +162,7 @@ impl Open {
             Input::Gzip(gzip) => {
                 let read = self.buffer.fill(gzip, survey)?.len();
                 self.position = gzip.length();
-                progress.add(self.position - before);
+                progress.add(self.position.saturating_sub(before));
                 read
             }
         };

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Result, bail};
 use koel_engine::{
     AnyKeyed, Bolt, Counter, Data, Intake, KeyFn, KeyedState, Late, Mark, Output, TimeRole, Timers,
     Timestamp, Tuples, Value, Watermark,
@@ -40,6 +40,11 @@ pub(super) trait Operator: Clone + Send + 'static {
     #[inline(always)]
     fn is_late(&self, time: Timestamp, watermark: Timestamp) -> bool {
         time < watermark
+    }
+
+    /// The settings that its state would be misread without.
+    fn terms(&self) -> String {
+        String::new()
     }
 
     /// For how long a late tuple is still taken.
@@ -95,12 +100,15 @@ struct Latecomers<'a, T: Data> {
 impl<T: Data> Latecomers<'_, T> {
     #[cold]
     #[inline(never)]
-    fn take(&mut self, tuple: &T, error: impl FnOnce() -> Error) -> Result<()> {
+    fn take(&mut self, tuple: &T, weight: u64, [time, reached]: [Timestamp; 2]) -> Result<()> {
         match (self.policy, &mut self.out) {
             (Late::Divert, Some(out)) => out.emit(tuple),
             (Late::Drop, _) => {}
-            _ => return Err(error()),
+            _ => bail!(
+                "it is late: its time is {time}, and event time had reached {reached} (allow more lateness, or use `.late()` or `.drop_late()`)"
+            ),
         }
+        self.count.add(weight);
         Ok(())
     }
 }
@@ -117,12 +125,11 @@ fn admit<O: Takes<T, INPUT>, T: Data, const INPUT: usize>(
     move |tuple, (state, timers)| {
         let time = operator.time(tuple);
         if operator.is_late(time, promised) {
-            late.count.add(operator.weight(tuple));
+            let weight = operator.weight(tuple);
             if operator.is_late(time, promised - operator.grace()) {
-                return late.take(tuple, || {
-                anyhow!("it is late: its time is {time}, and event time had reached {promised} (allow more lateness, or use `.late()` or `.drop_late()`)")
-            });
+                return late.take(tuple, weight, [time, promised]);
             }
+            late.count.add(weight);
         }
         timers.bring_forward(operator.take(tuple, state.or_default(), own, out));
         Ok(())
@@ -205,7 +212,9 @@ impl<O: Takes<L, 0>, L: Data, X: KeyFn<L, Key = O::Key>, R: Data> Attached<O, L,
         let key = input.key.clone();
         let wiring = input.stream().connect_with(name, move |context| {
             let [(left, late), (right, _)] = [0, 1].map(|input| context.late_policy(input));
-            let (operator, state, key) = (operator.clone(), KeyedState::new(context), key.clone());
+            let (operator, mut state, key) =
+                (operator.clone(), KeyedState::new(context), key.clone());
+            state.terms = operator.terms();
             Ok(Timely { operator, state, key, policies: [left, right], late, inputs: PhantomData })
         });
         wiring.edit(|bolt| bolt.late_outputs.push((1, TypeId::of::<L>())));

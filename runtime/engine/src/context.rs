@@ -17,7 +17,7 @@ use crate::metrics::{Counter, Metrics};
 use crate::policy::ErrorPolicy;
 use crate::settings::Settings;
 use crate::team::Team;
-use crate::time::{Late, Roster, TimeRole, Timing};
+use crate::time::{Late, Reached, Roster, TimeRole, Timing};
 use crate::tuple::Data;
 
 /// What the executors of one component share, one value of each type.
@@ -197,6 +197,12 @@ impl Context {
     #[doc(hidden)]
     pub fn late_policy(&self, input: usize) -> (Late, Counter) {
         (self.late.get(input).copied().unwrap_or(Late::Fail), self.metrics.late.clone())
+    }
+
+    /// How far the partitions of this executor's spout have come in event time.
+    #[doc(hidden)]
+    pub fn reached(&self) -> Reached {
+        self.policy.site().pace.reached.clone()
     }
 
     pub(crate) fn roster(&self, is_partitioned: bool, role: TimeRole) -> Option<Roster> {

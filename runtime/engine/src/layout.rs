@@ -234,7 +234,7 @@ fn check_dead_letters(plan: &Plan, id: usize, component: &Component) -> Result<(
     let mistake = if component.is_spout && !component.rejects {
         "it is a spout: put them on the bolt that fails"
     } else if plan.components.iter().any(|other| other.helper && other.name == component.name) {
-        "it sums tuples up on their senders: check them in a bolt in front of it"
+        "it sums tuples up on their senders: check them in a bolt in front of it, or for a window use `.late()` or `.uncombined()`"
     } else if !ports.any(|port| port.component.0 == id && port.output == Port::DEAD_LETTERS) {
         "nothing takes them, so they would be lost: add a sink to their stream"
     } else {

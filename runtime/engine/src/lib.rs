@@ -55,7 +55,9 @@ pub use state::{
     Timers, Value,
 };
 pub use team::{Agreements, Cluster, Letter, Mailbox, Team};
-pub use time::{Activity, Late, Mark, Partition, Stamper, TimeRole, Timed, Timestamp, Watermark};
+pub use time::{
+    Activity, Late, Mark, Partition, Reached, Stamper, TimeRole, Timed, Timestamp, Watermark,
+};
 pub use tracking::{Anchor, anchored};
 pub use tuple::{Data, Tuple};
 

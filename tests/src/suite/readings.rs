@@ -35,7 +35,9 @@ fn sample(rows: i64) -> (String, String, Vec<String>) {
     for row in 0..rows {
         let is_late = row % 20 == 19;
         let time = START + row - if is_late { 200 } else { random.random_range(0..=10) };
-        let (sensor, value) = (random.random_range(0..7), random.random_range(-50.0..50.0));
+        // Sums of these values are exact in any order.
+        let (sensor, value) =
+            (random.random_range(0..7), f64::from(random.random_range(-3200..3200)) / 64.0);
         let line = format!("{},s{sensor},{value:?}", Timestamp::from_secs(time));
         input += &format!("{line}\n");
         match is_late {

@@ -61,6 +61,11 @@ impl<K: Data, W: Shape, T: Data, A: Aggregate<T>, B: Clone + Send + 'static> Ope
         time < watermark && self.shape.closes(time.as_micros()) <= watermark.as_micros()
     }
 
+    fn terms(&self) -> String {
+        let show = |micros| format!("{} s", micros as f64 / 1e6);
+        format!("{}, corrected for {}", self.shape.terms(show), show(self.shape.keep()))
+    }
+
     fn grace(&self) -> Duration {
         Duration::from_micros(self.shape.keep() as u64)
     }

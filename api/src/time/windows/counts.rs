@@ -52,6 +52,10 @@ impl<T: Tuple + ?Sized, X: KeyFn<T>, A: Aggregate<T>> KeyedBolt for Counter<T, X
         Ok(())
     }
 
+    fn terms(&self) -> String {
+        self.shape.terms(|tuples| tuples.to_string())
+    }
+
     /// The tuples since the last window are in one more, which is short.
     fn finish_key(
         &mut self,

@@ -162,6 +162,9 @@ trait Shape: Copy + Send + 'static {
     /// For how long after that it can still correct results.
     fn keep(&self) -> i64;
 
+    /// Its measures, each as `show` spells it. Checkpoints keep this text.
+    fn terms(&self, show: fn(i64) -> String) -> String;
+
     /// Adds what is not too late, and returns a watermark by which to `wake`.
     fn add<A: Data>(
         &self,

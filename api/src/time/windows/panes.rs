@@ -176,6 +176,12 @@ impl Shape for Fixed {
         self.grid.first_end(time)
     }
 
+    fn terms(&self, show: fn(i64) -> String) -> String {
+        let Grid { size, slide, offset } = self.grid;
+        let [size, slide, offset] = [size, slide, offset.rem_euclid(slide)].map(show);
+        format!("windows of {size} every {slide} from {offset}")
+    }
+
     fn keep(&self) -> i64 {
         self.keep
     }

@@ -52,6 +52,10 @@ impl Shape for Gaps {
         time.saturating_add(1)
     }
 
+    fn terms(&self, show: fn(i64) -> String) -> String {
+        format!("sessions with a gap of {}", show(self.gap))
+    }
+
     fn keep(&self) -> i64 {
         self.keep
     }

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::fault::{Fault, caught};
 use crate::plan::Component;
-use crate::time::Watermark;
+use crate::time::{Reached, Watermark};
 use crate::tracking::Tracker;
 
 /// How long an executor works before the others on its thread get their turn.
@@ -68,6 +68,7 @@ pub(crate) struct Pace {
     pub alarm: Cell<Option<Instant>>,
     /// The watermark of the link that the current batch came on.
     pub promise: Cell<Watermark>,
+    pub reached: Reached,
 }
 
 #[cfg(test)]
@@ -84,6 +85,7 @@ impl Pace {
             wants_checkpoint: Cell::new(false),
             alarm: Cell::new(None),
             promise: Cell::new(Watermark::START),
+            reached: Reached::default(),
             reasons: Cell::new(0),
             deadline: Cell::new(Instant::now()),
             stride: Cell::new(Stride::ONE),

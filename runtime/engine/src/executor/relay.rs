@@ -10,9 +10,9 @@ use super::pace::{Pace, Pause};
 use crate::component::Bolt;
 use crate::context::Context;
 use crate::output::Outputs;
-use crate::time::Mark;
+use crate::time::{Activity, Mark};
 
-/// How long a mark waits for a bolt that always has work under way, before its input is held.
+/// How long a watermark waits for a bolt that always has work under way, before its input is held.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Relay {
@@ -48,8 +48,19 @@ impl Relay {
         }
         if polled.is_ready() {
             self.since = None;
-            self.held.drain(..).for_each(|mark| outputs.visit(&mut |output| output.mark(mark)));
-        } else if self.since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            for mut mark in self.held.drain(..) {
+                // Its open windows will give results, however quiet its input is.
+                if let Mark::Watermark(watermark) = &mut mark
+                    && watermark.activity != Activity::Active
+                    && bolt.keyed_state().is_some_and(|state| state.awaits_event_time())
+                {
+                    watermark.activity = Activity::Active;
+                }
+                outputs.visit(&mut |output| output.mark(mark));
+            }
+        } else if !self.held.iter().all(Mark::is_watermark)
+            || self.since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE
+        {
             self.pace.pause(Pause::Held);
         }
         Ok(polled)

@@ -50,7 +50,7 @@ impl Agenda {
         self.count += 1;
     }
 
-    fn first(&self, clock: usize) -> Option<Timestamp> {
+    pub fn first(&self, clock: usize) -> Option<Timestamp> {
         self.keys[clock].first_key_value().map(|(&time, _)| time)
     }
 }

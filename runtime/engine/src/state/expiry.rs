@@ -46,7 +46,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
         let Some(expiry) = &mut self.expiry else { return };
         for _ in 0..groups {
             self.groups[expiry.group].remove_all(|state, touched| {
-                expiry.has_expired(touched, now) && !state.has_timer()
+                expiry.has_expired(touched, now) && state.timers_set().is_none()
             });
             expiry.group = (expiry.group + 1) % KEY_GROUPS;
         }

@@ -29,10 +29,10 @@ pub trait State: Data + Default + Sealed {
         None
     }
 
-    /// Whether a timer is set.
+    /// The timers, to look at.
     #[doc(hidden)]
-    fn has_timer(&self) -> bool {
-        false
+    fn timers_set(&self) -> Option<&Timers> {
+        None
     }
 }
 
@@ -231,8 +231,8 @@ macro_rules! several {
                 None$(.or(self.$index.timers()))*
             }
 
-            fn has_timer(&self) -> bool {
-                $(self.$index.has_timer())||*
+            fn timers_set(&self) -> Option<&Timers> {
+                None$(.or(self.$index.timers_set()))*
             }
         }
     };

@@ -54,6 +54,9 @@ pub struct KeyedState<K, S> {
     /// Whether a tuple's changes may have to be undone, and the last one's key, hash and earlier state.
     undoable: bool,
     before: Option<(OwnedKey, u32, S)>,
+    /// What the state's meaning depends on, such as the size of windows. Checkpoints keep it.
+    #[doc(hidden)]
+    pub terms: String,
     agenda: Agenda,
     watermark: Watermark,
     /// Whether watermarks come.
@@ -92,6 +95,7 @@ impl<K: Data, S: State> KeyedState<K, S> {
             expiry: time_to_live.map(Expiry::new),
             undoable,
             before: None,
+            terms: String::new(),
             agenda: Agenda::default(),
             watermark: Watermark::START,
             is_timed: false,
@@ -251,7 +255,8 @@ impl<K: Data, S: State> KeyedState<K, S> {
         if let Some(expiry) = &self.expiry {
             let mark = table.marks.get(position);
             table.marks.set(position, Mark { touched: now, ..mark });
-            if expiry.has_expired(mark.touched, now) && !table.value(position).has_timer() {
+            if expiry.has_expired(mark.touched, now) && table.value(position).timers_set().is_none()
+            {
                 *table.value(position) = S::default();
             }
         }

@@ -3,7 +3,7 @@
 //! Each key group that has something to say is one section: a header, and then a record for each
 //! key. A key that is gone has a record with empty state. Later records replace earlier ones, and
 //! a section that has the whole group replaces all before it. A section of the group after the last
-//! holds the bolt's watermark.
+//! holds the bolt's watermark and terms.
 
 use std::mem;
 use std::ops::Range;
@@ -48,6 +48,9 @@ pub trait AnyKeyed {
 
     /// About how much memory it takes, going by one value of each key group.
     fn size(&self) -> usize;
+
+    /// Whether some key has a timer in event time.
+    fn awaits_event_time(&self) -> bool;
 
     /// Forgets how to undo the last tuple.
     fn keep(&mut self);
@@ -142,6 +145,8 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
             let (group, keys, whole, timed): (usize, usize, bool, bool) = section.value()?;
             if group == KEY_GROUPS {
                 self.watermark.time = self.watermark.time.max(section.value()?);
+                let terms: String = section.value()?;
+                ensure!(terms == self.terms, "it had {terms}, and has {} now", self.terms);
             }
             if whole && groups.contains(&group) {
                 self.groups[group].drain(|_, _| ()).for_each(drop);
@@ -176,6 +181,13 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
         (tables + sampled).max(self.len() * self.written.record_bytes)
     }
 
+    fn awaits_event_time(&self) -> bool {
+        let states =
+            self.groups.iter().flat_map(|table| table.positions().map(|at| table.get(at).1));
+        self.agenda.first(0).is_some()
+            && states.filter_map(S::timers_set).any(|it| it.next_event().is_some())
+    }
+
     fn keep(&mut self) {
         self.before = None;
     }
@@ -191,12 +203,13 @@ impl<K: Data, S: State> AnyKeyed for KeyedState<K, S> {
 impl<K: Data, S: State> KeyedState<K, S> {
     /// Without it, a late tuple after a resume could open a window that has closed.
     fn write_watermark(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        if self.watermark.time == Timestamp::MIN {
+        if self.watermark.time == Timestamp::MIN && self.terms.is_empty() {
             return Ok(bytes);
         }
         let mut section = Section::after(bytes);
         section.encoder.value(&(KEY_GROUPS, 0, false, false))?;
         section.encoder.value(&self.watermark.time)?;
+        section.encoder.value(&self.terms)?;
         Ok(section.end())
     }
 }

@@ -168,7 +168,7 @@ impl State for Timers {
         Some(self)
     }
 
-    fn has_timer(&self) -> bool {
-        !self.is_empty()
+    fn timers_set(&self) -> Option<&Timers> {
+        Some(self).filter(|timers| !timers.is_empty())
     }
 }

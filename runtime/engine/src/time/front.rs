@@ -1,8 +1,8 @@
-//! Makes one watermark of many. It decides, and is told the time.
+//! Makes one watermark of many.
 
 use std::time::{Duration, Instant};
 
-use super::{Activity, Timing, Watermark};
+use super::{Activity, Timestamp, Timing, Watermark};
 
 /// How long idle streams are waited for when the first of them wakes. A burst tends to reach all
 /// partitions at once, and the one that is read first must not make the others late.
@@ -17,7 +17,7 @@ pub(crate) struct Front {
 }
 
 impl Front {
-    /// The least among the active `members`, or the greatest of all if none is active.
+    /// The least among the active `members`. If none is active, it is the greatest of the idle ones.
     pub fn of(
         &mut self,
         members: impl Iterator<Item = Watermark> + Clone,
@@ -31,7 +31,19 @@ impl Front {
         let awaited = if self.grace_until.is_some() { Activity::Idle } else { Activity::Active };
         let time = match all.activity {
             Activity::Active => members.filter(|it| it.activity <= awaited).map(|it| it.time).min(),
-            _ => members.map(|it| it.time).max(),
+            Activity::Idle => {
+                // What has ended stands in only for streams that have yet to begin, and only in the past.
+                let of = |activity| {
+                    members.clone().filter(move |it| it.activity == activity).map(|it| it.time)
+                };
+                let ended = || of(Activity::Absent).filter(|&time| time < Timestamp::now()).max();
+                of(Activity::Idle)
+                    .max()
+                    .filter(|&time| time > Timestamp::MIN)
+                    .or_else(ended)
+                    .or(Some(Timestamp::MIN))
+            }
+            Activity::Absent => members.map(|it| it.time).max(),
         };
         Some(Watermark { time: time?, ..all })
     }
@@ -117,7 +129,6 @@ impl Watermarks {
 mod tests {
     use super::Activity::{Absent, Active, Idle};
     use super::*;
-    use crate::time::Timestamp;
 
     /// Inputs of two links each. The closure sets a link, and gives the bolt's time in seconds.
     fn bolt(inputs: &[(usize, bool)]) -> impl FnMut(usize, i64, Activity, u64) -> i64 + use<> {
@@ -150,6 +161,12 @@ mod tests {
     fn a_sender_with_no_partition_is_never_waited_for() {
         let mut set = bolt(&[(0, true)]);
         assert_eq!([set(1, 0, Absent, 0), set(0, 5, Idle, 0), set(0, 9, Active, 0)], [-1, 5, 9]);
+    }
+
+    #[test]
+    fn a_sender_that_has_ended_does_not_make_an_idle_one_late() {
+        let mut set = bolt(&[(0, true)]);
+        assert_eq!([set(0, 5, Active, 0), set(1, 90, Absent, 0), set(0, 5, Idle, 0)], [-1, 5, 5]);
     }
 
     #[test]

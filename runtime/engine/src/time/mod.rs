@@ -5,12 +5,14 @@
 //! watermarks, which go on as far as some bolt has a use for them.
 
 mod front;
+mod reached;
 mod roster;
 mod stamper;
 pub(crate) mod timestamp;
 mod timing;
 
 pub(crate) use front::{Front, Watermarks};
+pub use reached::Reached;
 pub(crate) use roster::Roster;
 use serde::{Deserialize, Serialize};
 pub use stamper::Stamper;

@@ -26,6 +26,9 @@ const SPACING: Duration = Duration::from_millis(1);
 /// How many tuples in a row must make a leap before event time follows.
 const WITNESSES: u32 = 4;
 
+/// So many late tuples behind one newest time put that time in doubt.
+const SUSPICIOUS: u64 = 5;
+
 /// How far one partition has come.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Clock {
@@ -72,6 +75,9 @@ pub struct Stamper<T> {
     usual: (i64, u64),
     /// Each with whether it is idle.
     partitions: HashMap<u64, (Clock, bool)>,
+    /// Whether the current one is active for its tuples alone, which a bolt may have made on a tick. Its
+    /// spout would not say again that it is idle.
+    is_roused: bool,
     /// The clocks from a checkpoint or an earlier list, until the spout has listed its partitions.
     unlisted: Option<HashMap<u64, Clock>>,
     /// The latest time of the partitions that have ended.
@@ -80,6 +86,8 @@ pub struct Stamper<T> {
     sent: (Watermark, Instant),
     /// Whether anything but the current clock has changed since then, and where that stood.
     changed: (bool, Timestamp),
+    /// The newest time when a tuple was last behind, and how many have been since it was that.
+    behind: (Timestamp, u64),
     pace: Rc<Pace>,
     name: String,
     strays: Counter,
@@ -97,11 +105,13 @@ impl<T: Data + Timed> Stamper<T> {
             current: Clock::new(0),
             usual: (0, 0),
             partitions: HashMap::new(),
+            is_roused: false,
             unlisted: Some(HashMap::new()),
             ended: Timestamp::MIN,
             front: Front::default(),
             sent: (Watermark::START, Instant::now()),
             changed: (false, Timestamp::MIN),
+            behind: (Timestamp::MIN, 0),
             pace: context.policy.site().pace.clone(),
             name: context.name().into(),
             strays: context.metrics.strays.clone(),
@@ -147,8 +157,19 @@ impl<T: Data + Timed> Stamper<T> {
         let is_woken = mem::take(&mut partition.or_insert((self.current, true)).1);
         // A tuple is judged by the watermark in front of it, which must then not depend on timing.
         let Clock { newest, leap, .. } = self.current;
-        if is_woken || time < newest - self.lateness {
+        self.pace.reached.note(self.current.partition, newest);
+        self.is_roused |= is_woken;
+        let is_behind = time < newest - self.lateness;
+        if is_woken || is_behind {
             self.send(out);
+        }
+        if is_behind {
+            self.behind = (newest, 1 + if self.behind.0 == newest { self.behind.1 } else { 0 });
+            if self.behind.1 == SUSPICIOUS {
+                self.warnings.give(|| format!(
+                    "`{}` has had {SUSPICIOUS} tuples too far behind one of {newest}, and none after it; if that time is wrong, it has made them late", self.name
+                ));
+            }
         }
         let [back, on] = [self.lateness, self.max_leap].map(|it| it.as_micros().min(1 << 61));
         self.usual = (back as i64, if leap.is_some() { 0 } else { (back + on) as u64 });
@@ -158,6 +179,7 @@ impl<T: Data + Timed> Stamper<T> {
     fn settle(&mut self) {
         if let Some((clock, _)) = self.partitions.get_mut(&self.current.partition) {
             *clock = self.current;
+            self.pace.reached.note(clock.partition, clock.newest);
         }
         self.usual.1 = 0;
     }
@@ -232,15 +254,20 @@ impl<T: Data + Timed> Bolt for Stamper<T> {
             }
             Mark::Listed => self.unlisted = None,
             Mark::Partition(id, Partition::Ended) => {
+                self.pace.reached.forget(id);
                 let last = self.partitions.remove(&id).map(|(clock, _)| clock.newest);
                 self.ended = self.ended.max(last.unwrap_or(self.ended));
             }
             Mark::Partition(id, status) => {
+                let takes_over = status == Partition::Reading || id == self.current.partition;
+                if takes_over && mem::take(&mut self.is_roused) {
+                    self.partitions.entry(self.current.partition).and_modify(|it| it.1 = true);
+                }
                 let earlier = self.unlisted.as_mut().and_then(|clocks| clocks.remove(&id));
                 let clock = earlier.unwrap_or(Clock::new(id));
                 let (clock, is_idle) = self.partitions.entry(id).or_insert((clock, false));
                 *is_idle = status == Partition::CaughtUp;
-                if status == Partition::Reading || id == self.current.partition {
+                if takes_over {
                     self.current = *clock;
                 }
                 // The bolts downstream must know before the tuples come that they are to wait.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 
 use koel::{Timestamp, Topology};
@@ -84,6 +85,16 @@ fn top_words_roll_in_order() {
         [(2, "a 2\tb 2"), (4, "a 2\tb 2"), (6, "c 1"), (8, "c 1"), (10, "d 1"), (12, "d 1")];
     let expected = rankings.map(|(end, words)| format!("2027-01-02T10:00:{end:02}Z\t{words}\n"));
     assert_eq!((status, stdout, stderr), (0, expected.concat(), String::new()));
+}
+
+#[test]
+fn top_words_are_printed_while_the_input_is_quiet() {
+    let flags = "--window 100ms --every 100ms --lateness 0s";
+    let mut child = example("top-words").args(flags.split(' ')).spawn().unwrap();
+    child.stdin.as_mut().unwrap().write_all(b"a b a\n").unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert!(line.ends_with("\ta 2\tb 1"), "{line}");
+    assert!(child.wait().unwrap().success());
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -51,7 +51,7 @@ fn a_late_tuple_goes_where_the_author_says_at_any_thread_count() {
         let late = late.collect("late");
         let counts =
             counts.map("plain", |it| (it.window.start.as_secs(), it.value)).collect("counts");
-        assert_eq!(run(topology).late, 1);
+        assert_eq!(run(topology).late, u64::from(choice != 3));
         // A correction replaces the result before it.
         let expected = BTreeMap::from([(0, 3 + u64::from(choice == 2)), (10, 3)]);
         assert_eq!(BTreeMap::from_iter(counts.take()), expected);
@@ -163,4 +163,26 @@ fn a_window_that_has_closed_stays_closed_after_a_resume_at_another_parallelism()
     tens(&topology.iter("others", events(&[3])).event_time("new-clock", seconds(5)))
         .collect("counts");
     assert!(error(topology).contains("it is late"));
+}
+
+#[test]
+fn open_windows_are_not_resumed_with_other_measures() {
+    let state = tempdir().unwrap();
+    let start = |size| {
+        let topology = checkpointed(state.path());
+        let events = topology.iter("events", (0..).map(|second| events(&[second])[0]));
+        let windows = events
+            .event_time("clock", seconds(5))
+            .group_by(|it| &it.key)
+            .window(Tumbling::of(seconds(size)));
+        (windows.count("count").collect("counts"), topology)
+    };
+    let (counts, topology) = start(10);
+    stop_after(topology, &counts, 1);
+    let error = error(start(60).1);
+    assert!(
+        error.contains("it had windows of 10 s every 10 s")
+            && error.contains("has windows of 60 s"),
+        "{error}"
+    );
 }

@@ -2,6 +2,7 @@
 
 pub mod applications;
 mod batch;
+mod folders;
 mod late;
 mod queries;
 mod refusals;

@@ -218,3 +218,36 @@ fn each_topic_of_a_subscription_is_a_partition() {
     let closed = [0, 10, 20, 90, 100, 110, 5000, 5010].map(|start| (start, 10));
     counts.wait_for(|counts| counts == closed);
 }
+
+#[test]
+fn windows_that_are_open_when_their_input_ends_are_in_time_for_a_merge() {
+    for threads in [1, 3] {
+        let topology = Topology::new().threads(threads);
+        let counts = |name: &str, end| {
+            let events = topology.iter(name, (0..end).map(event));
+            let events = events.event_time(&format!("{name}-clock"), seconds(0));
+            let windows = events.group_by(|it| &it.key).window(koel::Tumbling::of(seconds(10)));
+            windows.count(&format!("{name}-count"))
+        };
+        let both = counts("short", 25).merge(&counts("long", 50_000));
+        let windows = both.group_by(|it| &it.key).window(koel::Tumbling::of(seconds(10)));
+        let sums = windows.aggregate("sum", |it| it.value, |sum, more| *sum += more);
+        let sums = sums.map("plain", |it| it.value).collect("sums");
+        run(topology);
+        assert_eq!(sums.take()[..4], [20, 20, 15, 10]);
+    }
+}
+
+#[test]
+fn a_bolt_that_awaits_keeps_tuples_with_their_partitions() {
+    let (orders, counts, _run) = puppet(|events| {
+        events.map_async("call", 100, async |event| {
+            tokio::time::sleep(SOON).await;
+            Ok(event)
+        })
+    });
+    for order in [Order::Emit(0, &[1, 2, 45]), Order::Emit(1, &[3, 4, 12]), Order::Emit(0, &[46])] {
+        orders.send(order).unwrap();
+    }
+    counts.wait_for(|counts| counts == [(0, 4)]);
+}
