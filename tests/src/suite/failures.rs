@@ -156,3 +156,33 @@ fn a_failure_does_not_wait_for_a_stuck_bolt() {
     assert_eq!(error(topology), "`faulty` failed on (): no");
     released.wait();
 }
+
+#[test]
+fn a_run_that_has_failed_has_closed_its_bolts_and_let_go_of_its_state() {
+    #[derive(Clone)]
+    struct Broken(std::sync::mpsc::Sender<Ending>);
+
+    impl Bolt for Broken {
+        type Input = u8;
+        type Outputs = ();
+
+        fn execute(&mut self, _: &u8, (): &mut ()) -> Result<()> {
+            Err(std::io::Error::other("broken").into())
+        }
+
+        fn close(&mut self, ending: Ending) -> Result<()> {
+            Ok(self.0.send(ending)?)
+        }
+    }
+
+    let (state, (closing, closed)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
+    for _ in 0..200 {
+        let topology = super::checkpointed(state.path()).threads(1);
+        topology
+            .iter("one", [1])
+            .apply("broken", Broken(closing.clone()))
+            .retries(koel::Retries::NONE);
+        assert!(error(topology).contains("broken"));
+        assert_eq!(Vec::from_iter(closed.try_iter()), [Ending::Failed]);
+    }
+}

@@ -37,6 +37,9 @@ impl Message for Bereave {
 
 pub(crate) struct Foreman {
     executors: Vec<(Option<ExecutorId>, Addr<ExecutorActor>)>,
+    /// Those that have had its last message. An actor with nothing to do stops once its last address is
+    /// gone, and may then leave that message unread.
+    dismissed: Vec<Addr<ExecutorActor>>,
     /// In a move, how many executors have yet to do their part.
     switching: usize,
     /// Whether any executor has failed, though the coordinator may not have heard.
@@ -55,9 +58,22 @@ impl Foreman {
     pub fn new(executors: usize, report: Box<dyn Fn(Event)>) -> (Self, oneshot::Receiver<bool>) {
         let (done, news) = oneshot::channel();
         let (report, done) = (Some(report), Some(done));
-        let (open, switching, (executors, troubled, successor, failed)) =
+        let (open, switching, (executors, dismissed, troubled, successor, failed)) =
             (executors, executors, Default::default());
-        (Self { executors, switching, troubled, successor, open, failed, report, done }, news)
+        (
+            Self {
+                executors,
+                dismissed,
+                switching,
+                troubled,
+                successor,
+                open,
+                failed,
+                report,
+                done,
+            },
+            news,
+        )
     }
 
     fn conclude(&mut self) {
@@ -74,7 +90,8 @@ impl Handler<Join> for Foreman {
 
     fn handle(&mut self, Join(id, executor): Join, context: &mut Context<Self>) {
         if self.failed {
-            return executor.do_send(Command::Close(Ending::Failed));
+            executor.do_send(Command::Close(Ending::Failed));
+            return self.dismissed.push(executor);
         }
         self.executors.push((id, executor));
         self.handle(Event::Opened, context);
@@ -88,7 +105,7 @@ impl Handler<Command> for Foreman {
         self.executors.iter().for_each(|(_, executor)| executor.do_send(command));
         if let Command::Close(ending) = command {
             self.failed |= ending == Ending::Failed;
-            self.executors.clear();
+            self.dismissed.extend(self.executors.drain(..).map(|(_, executor)| executor));
         }
     }
 }
@@ -134,6 +151,7 @@ impl Handler<Release> for Foreman {
         for (id, executor) in self.executors.drain(..) {
             if let Some((id, fate)) = id.and_then(|id| fates.remove_entry(&id)) {
                 executor.do_send(Adopt(id, fate, successor.clone()));
+                self.dismissed.push(executor);
             }
         }
         (self.successor, self.report) = (Some(successor), None);

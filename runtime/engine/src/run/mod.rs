@@ -82,7 +82,7 @@ pub struct Report {
     pub dead_letters: u64,
     /// How many tuples that nothing tracked were dropped after an error.
     pub dropped: u64,
-    /// How many tuples came late to a window or join, whatever became of them.
+    /// How many tuples came late to a window or join, and were diverted, dropped or taken as corrections.
     pub late: u64,
     /// How many tuples were so far ahead of those around them that event time did not follow.
     pub strays: u64,
